@@ -147,9 +147,7 @@ def load_cohort(
     if any(entry.entities.keys() & {"ses", "run"} for entry in scans):
         provenance.persons = [item.person for item in sessions]
     arrays, kind = combine_runs(sessions, scans, are_series, kind, provenance.notes)
-    lengths = None
-    if not (are_series or volumes or is_stack):
-        lengths = read_volume_counts(sessions, len(arrays[0].values))
+    lengths = None if are_series or volumes else read_volume_counts(sessions, arrays, is_stack)
 
     rows = build_scan_table(sessions, table, [path.parent for path in paths], provenance)
     if not all(isinstance(source, pd.DataFrame) for source in sources):
@@ -260,5 +258,4 @@ def _prepare_series(
         list(scans.values()), orientation, region_count, is_pipeline_output, provenance.notes
     )
     for entry, scan in scans.items():
-        if entry.pipeline == "bids":
-            sidecars.apply_censoring(entry, scan)
+        sidecars.apply_censoring(entry, scan)

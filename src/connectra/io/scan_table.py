@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from connectra.data.provenance import Provenance
+from connectra.data.scans import Scan
 from connectra.design.columns import normalize_heading
 from connectra.exceptions import InputError
 from connectra.io.discovery import sidecars
@@ -42,8 +43,13 @@ def build_scan_table(
     return rows
 
 
-def read_volume_counts(sessions: list[Session], region_count: int) -> np.ndarray | None:
+def read_volume_counts(
+    sessions: list[Session], matrices: list[Scan], is_stack: bool
+) -> np.ndarray | None:
     """Return the length (n_scans,) of each session's matrices, or None if it is not recorded."""
+    if is_stack:
+        return None
+    region_count = len(matrices[0].values)
     counts = [[sidecars.read_volume_count(run, region_count) for run in s.runs] for s in sessions]
     # The mean of k correlations from T_i volumes has the variance of one from k^2 / sum(1 / T_i).
     lengths = np.array(

@@ -44,7 +44,7 @@ def apply_order_key(entry: ScanEntry, scan: RawScan) -> None:
 
 def apply_censoring(entry: ScanEntry, scan: RawScan) -> None:
     """Set the volumes that XCP-D censored, and either removed or interpolated, to NaN in place."""
-    retained = _read_retained_volumes(entry)
+    retained = _read_retained_volumes(entry) if entry.pipeline == "bids" else None
     if retained is None:
         return
     if len(scan.values) not in (len(retained), retained.sum()):
