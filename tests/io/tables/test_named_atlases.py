@@ -8,6 +8,7 @@ import requests
 
 from connectra import InputError, extract
 from connectra.io.tables.atlases import read_atlas, resolve_atlas_image
+from connectra.io.tables.named_atlases import fetch_atlas
 
 AFFINE = np.diag([4.0, 4, 4, 1])
 LABELS = np.arange(1, 101, dtype=np.int16).reshape(4, 5, 5)
@@ -70,6 +71,22 @@ def test_basc_regions_are_numbered(cache_directory):
     directory = cache_directory / "basc_multiscale_2015/template_cambridge_basc_multiscale_nii_sym"
     save_image(directory / "template_cambridge_basc_multiscale_sym_scale007.nii.gz", LABELS % 8)
     assert read_atlas("basc-7")["region"].tolist() == list("1234567")
+
+
+@pytest.mark.parametrize(
+    ("fields", "template"), [({}, "MNI152"), ({"template": "MNI152sym"}, "MNI152sym")]
+)
+def test_labels_and_template_are_optional(monkeypatch, tmp_path, fields, template):
+    """In nilearn 0.11, the BASC fetcher returns only `maps` and `description`."""
+    dataset = {"maps": str(save_image(tmp_path / "basc.nii", LABELS % 8)), **fields}
+    monkeypatch.setattr("nilearn.datasets.fetch_atlas_basc_multiscale_2015", lambda **_: dataset)
+    assert read_atlas("basc-7")["region"].tolist() == list("1234567")
+    assert fetch_atlas("basc-7", "atlas").template == template
+
+
+def test_fetcher_prints_nothing(schaefer_image, capsys):
+    read_atlas("schaefer-100")
+    assert capsys.readouterr().out == ""
 
 
 def test_difumo_coordinates_are_peaks(cache_directory):

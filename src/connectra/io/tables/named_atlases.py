@@ -1,6 +1,8 @@
 """Published atlases by name, through nilearn's fetchers and their cache."""
 
+import io
 import os
+from contextlib import redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -49,10 +51,22 @@ _FAMILIES = {name.partition("-")[0] for name in _FETCHERS}
 
 @dataclass(frozen=True)
 class NamedAtlas:
-    """The regions of a published atlas, and its image unless it consists of coordinates."""
+    """A published atlas.
+
+    Attributes
+    ----------
+    table : pandas.DataFrame
+        One row per region.
+    image : Path or None
+        The labels or maps; None for a set of coordinates.
+    template : str
+        The template space as nilearn states it, such as ``"MNI152NLin6Asym"`` or ``"MNI152sym"``.
+        Where nilearn states none it is ``"MNI152"``, to which all of these atlases are registered.
+    """
 
     table: pd.DataFrame
     image: Path | None
+    template: str
 
 
 def is_atlas_name(source: object) -> bool:
@@ -86,7 +100,8 @@ def fetch_atlas(name: str, parameter: str) -> NamedAtlas:
         raise InputError(f"Unknown atlas '{name}'. Set `{parameter}` to {choices}.", parameter)
     function, arguments = _FETCHERS[name]
     try:
-        dataset = getattr(datasets, function)(**arguments)
+        with redirect_stdout(io.StringIO()):  # nilearn logs to standard output
+            dataset = getattr(datasets, function)(**arguments)
     except OSError as error:  # includes the connection errors of requests
         raise InputError(
             f"The atlas {name} is not in nilearn's cache and its download failed "
@@ -95,18 +110,20 @@ def fetch_atlas(name: str, parameter: str) -> NamedAtlas:
             parameter,
         ) from error
     image = dataset.get("filename", dataset.get("maps"))
-    return NamedAtlas(_build_table(dataset, name), Path(image) if image else None)
+    table = _build_table(dataset, arguments.get("resolution"))
+    table.attrs["source"] = name
+    return NamedAtlas(table, Path(image) if image else None, dataset.get("template") or "MNI152")
 
 
-def _build_table(dataset: dict[str, Any], name: str) -> pd.DataFrame:
+def _build_table(dataset: dict[str, Any], region_count: int | None) -> pd.DataFrame:
     labels, networks = dataset.get("labels"), dataset.get("networks")
     if isinstance(labels, pd.DataFrame):  # DiFuMo
         labels, networks = labels["difumo_names"], labels["yeo_networks7"]
     coordinates = (
         dataset["rois"][list("xyz")] if "rois" in dataset else dataset.get("region_coords")
     )
-    if labels is None:
-        labels = np.arange(1, len(dataset["rois"]) + 1)
+    if labels is None:  # Power's and Seitzman's coordinates, and BASC in nilearn 0.11
+        labels = np.arange(1, (region_count or len(dataset["rois"])) + 1)
     names = pd.Series([label for label in np.asarray(labels).astype(str) if label != "Background"])
     table = pd.DataFrame({"region": names.str.strip(), "label": names.index + 1})
     is_repeated = table["region"].duplicated(keep=False)
@@ -115,5 +132,4 @@ def _build_table(dataset: dict[str, Any], name: str) -> pd.DataFrame:
         table["network"] = list(networks)
     if coordinates is not None:
         table[list("xyz")] = np.asarray(coordinates, dtype=float)
-    table.attrs["source"] = name
     return table
