@@ -5,6 +5,7 @@ import pytest
 from connectra import InputError
 from connectra.design.columns import (
     encode_groups,
+    encode_levels,
     find_column,
     match_level,
     parse_factor,
@@ -130,3 +131,20 @@ def test_bids_abbreviations_are_one_level_with_their_words(cells, expected):
 def test_factor_without_values_has_no_levels():
     factor = parse_factor(build_table(trait=["n/a", ""]), "trait")
     assert factor.cat.codes.tolist() == [-1, -1]
+
+
+@pytest.mark.parametrize(
+    "cells", [["-", "+", "++"], ["--", "-", "+/-"], ["-", "1+", "2+"], ["-", "±", "+"]]
+)
+def test_minus_sign_is_a_level_beside_positive_grades(cells):
+    factor = parse_variable(build_table(grade=[*cells, "n/a"]), "grade")
+    assert factor.tolist()[:3] == cells
+    assert factor.isna().tolist() == [False, False, False, True]
+    assert match_level(factor, "-") == "-"
+    assert encode_levels(pd.Series(["-"]), cells).tolist() == [cells.index("-")]
+
+
+@pytest.mark.parametrize("cells", [["A+", "O-"], ["+5", "-3"], ["<12", "12+"]])
+def test_minus_sign_is_missing_beside_other_values(cells):
+    factor = parse_factor(build_table(trait=[*cells, "-"]), "trait")
+    assert factor.isna().tolist() == [False, False, True]

@@ -105,3 +105,76 @@ def test_command_takes_several_tables_and_where(study, capsys):
     assert run_command(["inspect", "data", *options]) == 0
     output = capsys.readouterr()
     assert f"Read {(study.table['age'] < 50).sum()} scans" in output.out + output.err
+
+
+@pytest.mark.parametrize("column_count", [3, 4], ids=["stacked", "joined"])
+def test_equivalent_cells_of_two_tables_agree(study, column_count):
+    first = study.table[["participant_id", "age"]].assign(sex=["M", "F"] * 12)
+    second = first.assign(sex=["male", "Female"] * 12, age=first["age"].map("{:.2f}".format), iq=90)
+    second = second.iloc[:, :column_count]
+    cohort = load_cohort("data", write_tables(first, second))
+    pd.testing.assert_frame_equal(cohort.participants[first.columns], first, check_dtype=False)
+    assert cohort.exclusions.empty
+    second.loc[1, "sex"] = "male"
+    with pytest.raises(InputError, match="sub-02"):
+        load_cohort("data", write_tables(first, second))
+
+
+def test_repeated_rows_are_not_exclusions(study):
+    table = pd.concat([study.table, study.table[:1].assign(participant_id="sub-99")])
+    cohort = load_cohort("data", write_tables(table, table))
+    assert cohort.ids == study.ids
+    assert cohort.exclusions["name"].tolist() == ["sub-99"]
+
+
+def test_visit_without_a_scan_is_not_listed_as_its_participant(study, save_scans):
+    save_scans(["long/sub-1_ses-1", "long/sub-2_ses-1"], study.series)
+    table = pd.DataFrame({"participant_id": ["sub-1", "sub-1", "sub-2"], "session": [1, 2, 1]})
+    exclusions = load_cohort("data/long", table).exclusions
+    assert exclusions["name"].tolist() == ["sub-1 (row 2 of the table)"]
+
+
+@pytest.fixture
+def visit_table(study):
+    """Two visits per participant, except that sub-01 has the first only."""
+    visits = [
+        study.table.assign(wave=4 + k, event=name, score=np.arange(24) + 100 * k)
+        for k, name in enumerate(["bl", "m06"])
+    ]
+    return pd.concat([visits[0], visits[1][1:]])
+
+
+@pytest.mark.parametrize(
+    "where",
+    ["wave == 5", "wave != 4", "wave > 4 & age > 0", "event not in ['bl']", "`Event` == 'M06'"],
+)
+@pytest.mark.parametrize("first_row", [0, 1])
+def test_where_selects_a_visit(study, visit_table, where, first_row):
+    cohort = load_cohort("data", write_tables(visit_table[first_row:]), where=where)
+    assert cohort.ids == study.ids[1:]
+    assert cohort.participants["score"].tolist() == list(range(101, 124))
+    expected = ["sub-01", ["filtered", "not_in_table"][first_row]]
+    assert cohort.exclusions[["name", "code"]].to_numpy().tolist() == [expected]
+
+
+def test_where_selects_a_visit_and_tests_a_column_of_the_files(study, save_scans, visit_table):
+    save_scans([f"long/sub-0{k}_ses-{label}" for k in (2, 3) for label in "ab"], study.series)
+    cohort = load_cohort("data/long", visit_table, where="session == 'ses-b' and wave == 5")
+    assert cohort.participants[["session", "score"]].to_numpy().tolist() == [
+        ["ses-b", 101],
+        ["ses-b", 102],
+    ]
+
+
+@pytest.mark.parametrize(
+    ("where", "message"),
+    [
+        (None, "matches 2 rows.*`where`"),
+        ("age > 0", "matches 2 rows"),
+        ("event != 'm6'", "no value 'm6'"),
+        ("wav == 4", "no column 'wav'"),
+    ],
+)
+def test_where_that_leaves_several_visits_raises(visit_table, where, message):
+    with pytest.raises(InputError, match=message):
+        load_cohort("data", visit_table, where=where)

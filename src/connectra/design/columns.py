@@ -19,6 +19,8 @@ MISSING_CODES = (-9999, -999)
 # Numbers that questionnaires reserve for "unknown" or "refused": 9, 99, 998, 777, 999.9, -1.
 _SENTINEL = re.compile(r"-?((\d)\2{2,}|9+[5-9]|77|88|9)(\.9+)?|-\d")
 _MIN_ROWS_FOR_RANGE = 10
+# Grades such as +, ++, +/- and 1+. In a column that has one, - and -- are grades too.
+_POSITIVE_GRADE = re.compile(r"[-/( ]*[+±][-+/) ]*|1\+")
 _NUMBER_WITH_UNIT = r"[<>~]?[-+]?\d+(?:[.,]\d+)?\s*\D{1,7}"
 _MAX_LEVELS_WITH_UNIT = 10
 _WORD_SEPARATOR = re.compile(r"(?<=[^\W\d_])[_-](?=[^\W\d_])")
@@ -60,12 +62,18 @@ def normalize_heading(heading: object) -> str:
     return re.sub(r"[\W_]", "", str(heading).casefold())
 
 
-def is_missing(values: pd.Series) -> pd.Series:
-    """Return a mask of the cells that are empty or in `MISSING_WORDS` or `MISSING_CODES`."""
+def is_missing(values: pd.Series, levels: Sequence[str] = ()) -> pd.Series:
+    """Return a mask of the cells that are empty or in `MISSING_WORDS` or `MISSING_CODES`.
+
+    A minus sign is not missing if `values` or the known `levels` contain a grade such as ``+``.
+    """
     if pd.api.types.is_numeric_dtype(values):
         return values.isna() | values.astype(float).isin(MISSING_CODES)
     cells = list(map(str, values.tolist()))
     missing_cells = set(filter(_is_missing_text, set(cells)))
+    signs = {cell for cell in missing_cells if "-" in cell and not cell.strip("- ")}
+    if signs and any(map(_POSITIVE_GRADE.fullmatch, {*cells, *levels})):
+        missing_cells -= signs
     return values.isna() | np.array([cell in missing_cells for cell in cells], dtype=bool)
 
 
@@ -149,8 +157,15 @@ def encode_levels(values: pd.Series, levels: Sequence[str]) -> np.ndarray:
     """Return the index in `levels` of each cell's level; -1 if it is missing or not in `levels`."""
     get_key = _create_key_function(levels)
     index_by_key = {get_key(level): index for index, level in enumerate(levels)}
-    keys = _format_cells(values).map(get_key, na_action="ignore")
+    keys = _format_cells(values, levels).map(get_key, na_action="ignore")
     return np.array([index_by_key.get(key, -1) for key in keys], dtype=int)
+
+
+def encode_equivalent_cells(values: pd.Series) -> np.ndarray:
+    """Return integer codes that are equal for cells that are one number, one level or missing."""
+    numbers = _coerce_numeric(values)
+    cells = values.astype(object).mask(numbers.notna(), numbers)
+    return parse_factor(cells.to_frame("cells"), "cells").cat.codes.to_numpy()
 
 
 def match_level(factor: pd.Series, value: object) -> str:
@@ -270,8 +285,8 @@ def _coerce_numeric(values: pd.Series) -> pd.Series:
     return values.astype(float)
 
 
-def _format_cells(values: pd.Series) -> pd.Series:
-    cells = values.astype(object).mask(is_missing(values))
+def _format_cells(values: pd.Series, levels: Sequence[str] = ()) -> pd.Series:
+    cells = values.astype(object).mask(is_missing(values, levels))
     return cells.map(_format_level, na_action="ignore").astype(object)
 
 

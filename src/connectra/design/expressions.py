@@ -3,6 +3,7 @@
 import ast
 import operator
 import re
+from contextlib import suppress
 from functools import reduce
 
 import numpy as np
@@ -13,6 +14,7 @@ from connectra.design.columns import (
     find_column,
     has_column,
     is_missing,
+    normalize_heading,
     parse_factor,
     parse_variable,
 )
@@ -29,6 +31,9 @@ from connectra.exceptions import InputError
 
 # The connectives of pandas, R and SQL. As Python's and/or, they bind less tightly than comparisons.
 _CONNECTIVE = re.compile(r"&&?|\|\|?|\b(AND|OR|NOT)\b")
+# The key in `DataFrame.attrs` of each column's distinct cells before rows were removed. A condition
+# may name any of them, such as the visit that ``visit != 'screening'`` removed.
+ORIGINAL_LEVELS = "original_levels"
 
 
 def evaluate_condition(
@@ -76,6 +81,22 @@ def evaluate_condition(
     return truth.to_numpy(dtype=bool, na_value=False)
 
 
+def evaluate_partial_condition(expression: str, table: pd.DataFrame) -> np.ndarray:
+    """Return the rows (n_rows,) that meet each operand of a top-level ``and`` that `table` decides.
+
+    The other operands may name columns that are added later. If `table` decides none, this raises
+    the error of `evaluate_condition`.
+    """
+    masks = []
+    with suppress(SyntaxError, ValueError, RecursionError, MemoryError):
+        match parse_syntax_tree(_replace_connectives(expression)):
+            case ast.BoolOp(op=ast.And(), values=operands):
+                for operand in operands:
+                    with suppress(InputError):
+                        masks.append(evaluate_condition(ast.unparse(operand), table))
+    return np.all(masks, axis=0) if masks else evaluate_condition(expression, table)
+
+
 def _replace_connectives(expression: str) -> str:
     """Replace each `_CONNECTIVE` outside quotes with Python's keyword."""
     for match in reversed(list(_CONNECTIVE.finditer(mask_quoted(expression)))):
@@ -116,6 +137,10 @@ def _evaluate_comparison(
         case ast.Eq(), _ if not _is_literal(right):
             return _compare_columns(left, right, table)
     node = build_node(ast.Compare(left, [relation], [right]))
+    if isinstance(relation, ast.Eq) and (column := node["arguments"][0].get("column")):
+        original = table.attrs.get(ORIGINAL_LEVELS, {}).get(normalize_heading(column))
+        if original:  # the first evaluation fits the node's levels
+            evaluate_numeric(node, pd.DataFrame({column: original}))
     is_complete = ~_find_missing_rows(node, table)
     values = evaluate_numeric(node, table[is_complete])
     if values.shape[1] != 1:

@@ -130,7 +130,7 @@ def load_cohort(
     if is_single_file := len(entries) == 1:
         entries = _read_single_file(entries[0], table, kind, variable, provenance)
     is_stack = is_single_file and len(entries) > 1
-    table, sessions = join_table(entries, table, id, provenance)
+    table, sessions = join_table(entries, table, id, provenance, where)
 
     scans = _read_entries([e for item in sessions for e in item.runs], variable, jobs, provenance)
     if extraction_directory:

@@ -19,6 +19,7 @@ from connectra.io.id_matching import (
     match_names,
     normalize_id,
 )
+from connectra.io.row_selection import select_rows
 from connectra.io.tables.participants import describe_table
 
 # These match the result of `normalize_heading`.
@@ -43,11 +44,16 @@ def normalize_session(value: object) -> str:
 
 
 def join_table(
-    entries: list[ScanEntry], table: pd.DataFrame | None, id: str, provenance: Provenance
+    entries: list[ScanEntry],
+    table: pd.DataFrame | None,
+    id: str,
+    provenance: Provenance,
+    where: str | None = None,
 ) -> tuple[pd.DataFrame, list[Session]]:
     """Return the table, built from the scans' names if None, and the sessions in its row order.
 
-    Rows without a scan and scans without a row are added to `provenance.exclusions`.
+    Rows without a scan and scans without a row are added to `provenance.exclusions`. If a scan
+    matches several rows, the condition `where` selects among them.
     """
     names = _list_names(entries, _are_directories_needed(entries))
     if table is None:
@@ -62,7 +68,7 @@ def join_table(
     if not entries[0].stem or (is_numbered and not has_subject_numbers):
         provenance.notes.append("The scans have no IDs, and were joined to the table by row order.")
         return table, _join_by_position(entries, table, ids)
-    return table, _join_by_id(entries, table, id, ids, provenance)
+    return table, _join_by_id(entries, table, id, ids, provenance, where)
 
 
 def _join_by_position(
@@ -94,7 +100,12 @@ def _join_by_position(
 
 
 def _join_by_id(
-    entries: list[ScanEntry], table: pd.DataFrame, id: str, ids: list[str], provenance: Provenance
+    entries: list[ScanEntry],
+    table: pd.DataFrame,
+    id: str,
+    ids: list[str],
+    provenance: Provenance,
+    where: str | None,
 ) -> list[Session]:
     names, persons, candidates = _find_candidate_rows(entries, ids)
     if not any(candidates):
@@ -102,7 +113,10 @@ def _join_by_id(
     for entry, own_rows in zip(entries, candidates, strict=True):
         if own_rows and parse_person_id(ids[own_rows[0]]) == ids[own_rows[0]]:
             _parse_session_label(entry)
-    rows = _select_rows(entries, candidates, table, id)
+    matches = select_rows(
+        entries, _match_sessions(entries, candidates, table, id), table, id, where
+    )
+    rows = [matched_rows[0] if matched_rows else None for matched_rows in matches]
     sessions = _group_runs(entries, rows, persons)
     scan_list = format_truncated_list([entry.stem for entry in entries])
     if not sessions:
@@ -110,7 +124,7 @@ def _join_by_id(
             f"The sessions of the files ({scan_list}) differ from those that "
             f"{describe_table(table)} lists for these people. Check its session column."
         )
-    unused_rows = sorted(set(range(len(ids))).difference(rows))
+    unused_rows = sorted(set(range(len(ids))).difference(*matches))
     example, example_id = sessions[0].runs[0], ids[sessions[0].row]
     example_name = names[entries.index(example)]
     if not all(candidates) and _are_positions(names, ids, example_name, example_id):
@@ -128,9 +142,7 @@ def _join_by_id(
             "person, remove the file or row numbered 0.",
             "id",
         )
-    for row in unused_rows:
-        name, reason = ids[row] or f"row {row + 1} of the table", "in the table, but has no scan"
-        provenance.exclusions.append(Exclusion("subject", name, ExclusionCode.NO_SCAN, reason))
+    provenance.exclusions += _list_rows_without_scan(unused_rows, ids, sessions)
     for entry, name, matched_row in zip(entries, names, rows, strict=True):
         if matched_row is None:
             reason = f"has a scan ({entry.path}), but is not in the table"
@@ -146,6 +158,21 @@ def _join_by_id(
         )
     provenance.notes.append(note)
     return sessions
+
+
+def _list_rows_without_scan(
+    rows: list[int], ids: list[str], sessions: list[Session]
+) -> list[Exclusion]:
+    """Return one exclusion per ID without a scan, and one per other row of a scanned ID."""
+    scanned_ids = {ids[session.row] for session in sessions}
+    names = [
+        f"{ids[row]} (row {row + 1} of the table)"
+        if ids[row] in scanned_ids
+        else ids[row] or f"row {row + 1} of the table"
+        for row in rows
+    ]
+    reason = "in the table, but has no scan"
+    return [Exclusion("subject", n, ExclusionCode.NO_SCAN, reason) for n in dict.fromkeys(names)]
 
 
 def _parse_session_label(entry: ScanEntry) -> None:
@@ -249,26 +276,17 @@ def _find_row_sessions(entries: list[ScanEntry], table: pd.DataFrame, id: str) -
     return None
 
 
-def _select_rows(
+def _match_sessions(
     entries: list[ScanEntry], candidates: list[list[int]], table: pd.DataFrame, id: str
-) -> list[int | None]:
-    """Return each entry's row among its `candidates`, using the table's session column if any."""
+) -> list[list[int]]:
+    """Return the `candidates` of each entry that have its session, if the table has sessions."""
     row_sessions = _find_row_sessions(entries, table, id)
-    selected_rows: list[int | None] = []
-    for entry, rows in zip(entries, candidates, strict=True):
-        if row_sessions and "ses" in entry.entities:
-            label = normalize_session(entry.entities["ses"])
-            rows = [row for row in rows if row_sessions[row] == label]
-        if len(rows) > 1 and len(table.iloc[rows].drop_duplicates()) > 1:
-            raise InputError(
-                f"{entry.scan.source if entry.scan else entry.path} matches {len(rows)} rows of "
-                f"{describe_table(table)}, whose {id} is "
-                f"{format_truncated_list(list(table[id].iloc[rows]))}. "
-                "Set `id` to a column that identifies each scan, or add a column 'session'.",
-                "id",
-            )
-        selected_rows.append(rows[0] if rows else None)
-    return selected_rows
+    return [
+        [row for row in rows if row_sessions[row] == normalize_session(entry.entities["ses"])]
+        if row_sessions and "ses" in entry.entities
+        else rows
+        for entry, rows in zip(entries, candidates, strict=True)
+    ]
 
 
 def _group_runs(

@@ -9,7 +9,7 @@ from typing import TypeAlias
 import pandas as pd
 
 from connectra._utils.text import format_truncated_list
-from connectra.design.columns import is_missing, normalize_heading
+from connectra.design.columns import encode_equivalent_cells, normalize_heading
 from connectra.exceptions import InputError
 from connectra.io.id_matching import normalize_id
 from connectra.io.table_join import VISIT_HEADINGS, normalize_session
@@ -97,8 +97,11 @@ def _join_tables(left: pd.DataFrame, right: pd.DataFrame, id: str) -> pd.DataFra
     for name in shared_columns:
         first, second = left[name], right[name]
         if name not in (id, *session_columns):
-            first, second = first.mask(is_missing(first)), second.mask(is_missing(second))
-            if (row := _find_conflict(first, second)) is not None:
+            codes = encode_equivalent_cells(pd.concat([first, second], ignore_index=True))
+            first_codes, second_codes = codes.reshape(2, -1)
+            first, second = first.mask(first_codes < 0), second.mask(second_codes < 0)
+            if (conflicts := first.notna() & second.notna() & (first_codes != second_codes)).any():
+                row = conflicts.idxmax()
                 raise InputError(
                     f"{sources} conflict: the {name} of {left[id][row]} is {first[row]} and "
                     f"{second[row]}. Correct the value, or rename one of the columns."
@@ -131,10 +134,3 @@ def _align_rows(
         left.reindex(pairs["left"]).reset_index(drop=True),
         right.reindex(pairs["right"]).reset_index(drop=True),
     )
-
-
-def _find_conflict(first: pd.Series, second: pd.Series) -> int | None:
-    """Return the first row in which both values are present and differ as numbers and as text."""
-    is_equal = pd.to_numeric(first, errors="coerce") == pd.to_numeric(second, errors="coerce")
-    is_equal |= first.isna() | second.isna() | (first.astype(str) == second.astype(str))
-    return None if is_equal.all() else int(is_equal.argmin())

@@ -1,0 +1,55 @@
+"""Selection of a scan's row where several rows of the participants table match it."""
+
+import numpy as np
+import pandas as pd
+
+from connectra._utils.text import format_truncated_list
+from connectra.design.columns import encode_equivalent_cells, normalize_heading
+from connectra.design.expressions import ORIGINAL_LEVELS, evaluate_partial_condition
+from connectra.exceptions import InputError
+from connectra.io.discovery.file_names import ScanEntry
+from connectra.io.tables.participants import describe_table
+
+
+def select_rows(
+    entries: list[ScanEntry],
+    candidates: list[list[int]],
+    table: pd.DataFrame,
+    id: str,
+    where: str | None,
+) -> list[list[int]]:
+    """Return the `candidates` of each entry, with its own row first.
+
+    Its other rows must repeat that row or fail `where`. If all of them fail `where`, the cohort's
+    filter excludes the scan.
+    """
+    if all(len(rows) < 2 for rows in candidates):
+        return candidates
+    contents = _encode_rows(table, id)
+    is_selected = np.ones(len(table), dtype=bool)
+    if isinstance(where, str) and any(len(set(contents[rows])) > 1 for rows in candidates):
+        is_selected = evaluate_partial_condition(where, table)
+        table.attrs[ORIGINAL_LEVELS] = {
+            normalize_heading(name): cells.dropna().unique().tolist()
+            for name, cells in table.items()
+            if normalize_heading(name) in normalize_heading(where)
+        }
+    for entry, rows in zip(entries, candidates, strict=True):
+        selected = [row for row in rows if is_selected[row]]
+        if len(set(contents[selected])) > 1:
+            raise InputError(
+                f"{entry.scan.source if entry.scan else entry.path} matches {len(selected)} rows "
+                f"of {describe_table(table)}, whose {id} is "
+                f"{format_truncated_list(list(table[id].iloc[selected]))}. Set `id` to a column "
+                "that identifies each scan, set `where` to a condition that keeps one of these "
+                "rows, or add a column 'session'.",
+                *("id", "where"),
+            )
+    return [sorted(rows, key=lambda row: not is_selected[row]) for rows in candidates]
+
+
+def _encode_rows(table: pd.DataFrame, id: str) -> np.ndarray:
+    """Return integer codes (n_rows,) that are equal for rows of one ID with equivalent cells."""
+    codes = [encode_equivalent_cells(cells) for name, cells in table.items() if name != id]
+    rows = np.column_stack([pd.factorize(table[id])[0], *codes])
+    return np.unique(rows, axis=0, return_inverse=True)[1].ravel()
