@@ -89,6 +89,7 @@ def run_correlation_tests(
     groups: np.ndarray | None = None,
     *,
     cluster_thresholds: Mapping[str, float] | None = None,
+    unharmonized: np.ndarray | None = None,
     flips: int = 9999,
     seed: int = 0,
     runner: Runner | None = None,
@@ -109,7 +110,7 @@ def run_correlation_tests(
         Scans with equal labels are flipped together.
     cluster_thresholds : mapping of str to float, optional
         The threshold on t of each cluster statistic to compute, "nbs" or "tfce".
-    flips, seed, runner
+    unharmonized, flips, seed, runner
         As in `run_partial_test`, which draws the same flips.
 
     Returns
@@ -122,7 +123,8 @@ def run_correlation_tests(
     # Weighting scans by their variance, as the partial test does, would find fewer edges.
     weights = compute_random_intercept_weights(normalized, design, grouping)
     contrast_matrix = np.pad(list(contrasts.values()), [(0, 0), (0, 1)])
-    fit = _fit_correlations(z, pair_codes, design, contrast_matrix, grouping, weights)
+    estimated = z if unharmonized is None else unharmonized
+    fit = _fit_correlations(estimated, pair_codes, design, contrast_matrix, grouping, weights)
     averages = normalize_edges(average_network_pairs(z, pair_codes), grouping)
     normalized = np.hstack([normalized, averages])
     edge_count, mean_index = z.shape[1], normalized.shape[1] - 1

@@ -76,6 +76,7 @@ def run_partial_test(
     terms: Mapping[str, Sequence[int] | Hypothesis],
     groups: np.ndarray | None = None,
     *,
+    unharmonized: np.ndarray | None = None,
     flips: int = 9999,
     seed: int = 0,
     runner: Runner | None = None,
@@ -93,6 +94,8 @@ def run_partial_test(
         rows of the result follow this order.
     groups : ndarray of shape (n,), optional
         Scans with equal labels are flipped together.
+    unharmonized : ndarray of shape (n, M), optional
+        The responses before ComBat, which rescales effects. If given, the estimates are theirs.
     flips : int
         The number of random sign flips. With 0, the p-values are NaN.
     seed : int
@@ -116,7 +119,8 @@ def run_partial_test(
     normalized = normalize_edges(edges, grouping)
     weights = compute_random_intercept_weights(normalized, design, grouping)
     contrasts = np.vstack([term.build_contrasts(design.shape[1]) for term in tested.values()])
-    fit = fit_least_squares(edges, design, contrasts, grouping, weights)
+    estimated = edges if unharmonized is None else unharmonized
+    fit = fit_least_squares(estimated, design, contrasts, grouping, weights)
     # Each whole term is a hypothesis, and so is each column given the rest of its term.
     hypotheses: dict[Hypothesis, list[Statistic]] = {
         t: [*_TERM_STATISTICS] for t in tested.values()

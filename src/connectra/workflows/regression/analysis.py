@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from connectra._utils.parallel import Runner
+from connectra.connectome.combat import ComBat
 from connectra.connectome.fisher import compute_arctanh_edges, compute_shrunk_fisher_edges
 from connectra.connreg.bootstrap import compute_stability
 from connectra.connreg.diagnostics import compute_diagnostics
@@ -26,7 +27,11 @@ from connectra.workflows import demographics
 from connectra.workflows.regression import checks, details
 from connectra.workflows.regression.families import Family
 from connectra.workflows.regression.harmonization import harmonize_edges
-from connectra.workflows.regression.localization import build_level_tables, partition_regions
+from connectra.workflows.regression.localization import (
+    Partition,
+    build_level_tables,
+    partition_regions,
+)
 from connectra.workflows.regression.sample import Sample
 from connectra.workflows.regression.saved_model import add_harmonizer, build_saved_model
 from connectra.workflows.regression.tables import (
@@ -95,31 +100,60 @@ class RegressionRun:
             model=model,
         )
 
+    def test_fisher_edges(
+        self, jobs: int | None
+    ) -> tuple[np.ndarray, ComBat | None, list[PartialTest]]:
+        """Return the matrix logarithms' edges, their harmoniser, and each family's test of them."""
+        cohort, matrix = self.sample.cohort, self.sample.matrix
+        with self._record_time("networks"):
+            raw = compute_shrunk_fisher_edges(cohort.correlations, cohort.shrinkage, jobs)
+            checks.check_edges_vary(raw, cohort.regions)
+            edges, combat = harmonize_edges(raw, self.sample, self.options.harmonize)
+        with self._record_time("sign_flips"):
+            options = self._flip_options | {"groups": self.groups, "unharmonized": raw}
+            tests = [run_partial_test(edges, matrix, f.terms, **options) for f in self.families]
+        return edges, combat, tests
+
+    def test_correlations(
+        self, cluster_thresholds: dict[str, float]
+    ) -> tuple[np.ndarray, Partition, list[CorrelationTests]]:
+        """Return arctanh of the correlations, the functional networks and each family's tests."""
+        cohort, matrix = self.sample.cohort, self.sample.matrix
+        raw = compute_arctanh_edges(cohort.correlations)
+        z = harmonize_edges(raw, self.sample, self.options.harmonize)[0]
+        partition = partition_regions(cohort.atlas, z, self.groups)
+        tests = [
+            run_correlation_tests(
+                z,
+                matrix,
+                family.build_effect_contrasts(matrix.shape[1]),
+                partition.pair_codes,
+                self.groups,
+                cluster_thresholds=cluster_thresholds,
+                unharmonized=raw,
+                **self._flip_options,
+            )
+            for family in self.families
+        ]
+        return z, partition, tests
+
     def _analyze_fisher_edges(
         self, jobs: int | None
     ) -> tuple[list[PartialTest], SparseResult, SavedModel]:
         """Test each family on the matrix logarithms, and fit the sparse model to them."""
         (cohort, design, matrix, _), site = self.sample, self.options.harmonize
-        with self._record_time("networks"):
-            edges = compute_shrunk_fisher_edges(cohort.correlations, cohort.shrinkage, jobs)
-            checks.check_edges_vary(edges, cohort.regions)
-            if site is not None:
-                edges, combat = harmonize_edges(edges, self.sample, site)
-        with self._record_time("sign_flips"):
-            partial_tests = [
-                run_partial_test(edges, matrix, family.terms, self.groups, **self._flip_options)
-                for family in self.families
-            ]
+        edges, combat, partial_tests = self.test_fisher_edges(jobs)
         self.notes += [note for test in partial_tests for note in test.notes]
-        sparse = self._fit_sparse_model(edges)
+        sparse = self.fit_sparse_model(edges)
         diagnostics = compute_diagnostics(edges, cohort.correlations, matrix)
         self.arrays["details/diagnostics"] = diagnostics | {"subject_ids": np.array(cohort.ids)}
         model = build_saved_model(design, matrix, sparse.fit, cohort.regions)
-        if site is not None:
+        if site is not None and combat is not None:
             model = add_harmonizer(model, combat, self.sample, site)
         return partial_tests, sparse, model
 
-    def _fit_sparse_model(self, edges: np.ndarray) -> SparseResult:
+    def fit_sparse_model(self, edges: np.ndarray) -> SparseResult:
+        """Fit the sparse model to `edges`, (n, M), and run its permutations and bootstraps."""
         options, groups, runner = self.options, self.groups, self.runner
         tested, nuisance = np.hsplit(self.sample.matrix, [self.sample.design.n_tested])
         with self._record_time("fit"):
@@ -140,24 +174,9 @@ class RegressionRun:
 
     def _analyze_correlations(self) -> list[CorrelationTests]:
         """Test each family on the correlations, and describe the scans."""
-        (cohort, _, matrix, _), options = self.sample, self.options
+        cohort, options = self.sample.cohort, self.options
         with self._record_time("correlation_tests"):
-            z = compute_arctanh_edges(cohort.correlations)
-            if options.harmonize is not None:
-                z = harmonize_edges(z, self.sample, options.harmonize)[0]
-            partition = partition_regions(cohort.atlas, z, self.groups)
-            results = [
-                run_correlation_tests(
-                    z,
-                    matrix,
-                    family.build_effect_contrasts(matrix.shape[1]),
-                    partition.pair_codes,
-                    self.groups,
-                    cluster_thresholds=options.cluster_thresholds,
-                    **self._flip_options,
-                )
-                for family in self.families
-            ]
+            z, partition, results = self.test_correlations(options.cluster_thresholds)
         self.findings["networks"] = partition.group_regions(cohort.regions)
         self.findings["network_source"] = partition.source
         if options.cluster == "tfce":

@@ -50,8 +50,12 @@ def is_factor_in_span(factor: pd.Series, columns: np.ndarray) -> bool:
     return bool(_find_spanned(pd.get_dummies(factor).to_numpy(float), columns).all())
 
 
-def harmonize_edges(edges: np.ndarray, sample: Sample, site: str) -> tuple[np.ndarray, ComBat]:
-    """Return a harmonised copy of `edges`, (n, M), and the fitted transformer."""
+def harmonize_edges(
+    edges: np.ndarray, sample: Sample, site: str | None
+) -> tuple[np.ndarray, ComBat | None]:
+    """Return a harmonised copy of `edges`, (n, M), and the transformer; a no-op without `site`."""
+    if site is None:
+        return edges, None
     sites = parse_factor(sample.cohort.participants, site).to_numpy(str)
     covariates = sample.matrix[:, select_preserved_columns(sample, site)]
     combat = ComBat.fit(edges, sites, covariates)

@@ -30,6 +30,14 @@ class SparseResult(NamedTuple):
         contrasts = [term.build_contrasts(len(self.fit.coef)) for term in family.terms.values()]
         return np.vstack(contrasts) @ self.fit.coef + 0.0  # adding zero turns -0.0 into 0.0
 
+    def compute_term_p(self, family: Family) -> np.ndarray:
+        """Return `p_paper` of each term of `family`; NaN if it was not tested."""
+        if self.null_counts is None or family.is_pairwise:
+            return np.full(len(family.terms), np.nan)
+        counts = np.count_nonzero(self.compute_coef(family), axis=1)
+        max_counts = np.array([counts[columns].max() for columns in family.column_indices])
+        return compute_paper_p(max_counts, self.null_counts)
+
 
 def build_covariates_table(
     family: Family, sparse: SparseResult, partial: PartialTest, tests: CorrelationTests
@@ -44,17 +52,13 @@ def build_covariates_table(
     def count_significant(p: np.ndarray) -> np.ndarray | float:
         return np.nan if np.isnan(p).all() else count_edges(p <= SIGNIFICANCE_LEVEL)
 
-    p_paper: np.ndarray | float = np.nan
-    if sparse.null_counts is not None and not family.is_pairwise:
-        max_selected = np.array([is_selected[columns].sum(axis=1).max() for columns in terms])
-        p_paper = compute_paper_p(max_selected, sparse.null_counts)
     stability = None if family.is_pairwise else sparse.stability
     mean_delta_r, p_mean = tests.mean.delta_r[:, 0], tests.mean.p_fwer[:, 0]
     return pd.DataFrame(
         {
             "term": list(family.terms),
             "p": partial.p,
-            "p_paper": p_paper,
+            "p_paper": sparse.compute_term_p(family),
             "edges_selected": count_edges(is_selected),
             "edges_significant": count_significant(partial.p_fwer),
             "edges_stable": count_edges(stability.stable) if stability else np.nan,
