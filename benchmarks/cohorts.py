@@ -23,3 +23,9 @@ def hcp() -> tuple[np.ndarray, np.ndarray]:
 def abide() -> Cohort:
     table = next((SHARED / "abide").glob("*.csv"))
     return load_cohort(SHARED / "abide" / "series", table, id="FILE_ID")
+
+
+@functools.cache
+def load_hcp_matrices() -> np.ndarray:
+    """Return the correlation matrices, (1003, 15, 15)."""
+    return np.load(SHARED / "hcp" / "networks.npy").astype(float)

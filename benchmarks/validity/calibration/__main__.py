@@ -1,0 +1,34 @@
+"""Update the calibration table: python -m benchmarks.validity.calibration [COMMAND] [DESIGN...]."""
+
+import argparse
+
+from benchmarks.validity.calibration import table
+from benchmarks.validity.calibration.designs import DESIGNS
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("command", nargs="?", choices=table.COMMANDS, help="default: all")
+    parser.add_argument("designs", nargs="*", help=f"default: all of {', '.join(DESIGNS)}")
+    parser.add_argument(
+        "--trial",
+        type=int,
+        metavar="SETS",
+        help="print the rates of other data sets; write nothing",
+    )
+    options = parser.parse_args()
+    if unknown := set(options.designs) - set(DESIGNS):
+        parser.error(f"unknown designs: {', '.join(sorted(unknown))}")
+    for command in [options.command] if options.command else table.COMMANDS:
+        for design in options.designs or DESIGNS:
+            if options.trial:
+                rows = table.measure_cells(command, design, range(options.trial), table.TRIAL_SEED)
+            else:
+                rows = table.calibrate_design(command, design)
+                table.update_table(command, rows)
+            is_miss = table.find_misses(rows)
+            print(rows.assign(miss=is_miss.map({True: "MISS", False: ""})).to_string(), flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,133 @@
+"""The outcomes of `regress` on one data set.
+
+`regress` selects the sample and runs its tests as usual. The assembly of its tables would take
+most of the time, so the outcomes are read from the arrays that fill them.
+"""
+
+from functools import partial
+from unittest.mock import patch
+
+import numpy as np
+
+from benchmarks.validity.calibration.datasets import Dataset
+from benchmarks.validity.calibration.table import LEVEL, Output
+from connectra import regress
+from connectra.connectome.fisher import build_symmetric_matrix, to_fisher
+from connectra.connectome.networks import average_network_pairs
+from connectra.inference.clusters import CLUSTER_STATISTICS
+from connectra.inference.correlation_tests import CorrelationTests
+from connectra.inference.partial_test import PartialTest
+from connectra.workflows import demographics
+from connectra.workflows.regression.analysis import RegressionRun
+from connectra.workflows.regression.families import Family
+
+FLIP_COUNT, PERMUTATION_COUNT = 99, 19
+CLUSTER_THRESHOLDS = {name: kind.default_threshold for name, kind in CLUSTER_STATISTICS.items()}
+Outcomes = dict[Output, float]
+
+
+def measure_outcomes(dataset: Dataset, seed: int) -> Outcomes:
+    """Compare each p-value and interval of `regress` with the truth."""
+    run_regression = partial(
+        regress,
+        dataset.cohort,
+        dataset.test,
+        " + ".join(dataset.adjust) or None,
+        groups=dataset.groups or "none",
+        harmonize=dataset.harmonize,
+        pairwise=dataset.pairwise,
+        permutations=PERMUTATION_COUNT,
+        bootstraps=0,
+        flips=FLIP_COUNT,
+        seed=seed,
+        jobs=1,
+    )
+    with patch.object(RegressionRun, "compute_result", lambda run, _: _measure_run(run, dataset)):
+        return run_regression()
+
+
+def _measure_run(run: RegressionRun, dataset: Dataset) -> Outcomes:
+    edges, _, partial_tests = run.test_fisher_edges(1)
+    _, partition, correlation_tests = run.test_correlations(CLUSTER_THRESHOLDS)
+    outcomes = {}
+    for family, fisher, tests in zip(run.families, partial_tests, correlation_tests, strict=True):
+        found = _measure_fisher_edges(family, fisher, dataset)
+        found |= _measure_correlations(family, tests, partition.pair_codes, dataset)
+        prefix = "pairwise " if family.is_pairwise else ""
+        outcomes |= {o._replace(variant=(prefix + o.variant).strip()): v for o, v in found.items()}
+    p_paper = run.fit_sparse_model(edges).compute_term_p(run.families[0])
+    is_null = [term not in dataset.effects for term in run.families[0].terms]
+    outcomes[Output("covariates.tsv", "p_paper")] = _test_any(p_paper[is_null])
+    return outcomes | _measure_balance(dataset)
+
+
+def _measure_fisher_edges(family: Family, tests: PartialTest, dataset: Dataset) -> Outcomes:
+    truth = np.zeros_like(tests.t)
+    for row, column in enumerate(family.columns):
+        if column in dataset.effects:
+            steps = np.multiply.outer([-0.5, 0.5], build_symmetric_matrix(dataset.effects[column]))
+            low, high = to_fisher(dataset.cohort.correlations.mean(axis=0) + steps)
+            truth[row] = high - low
+    is_null_term = [term not in dataset.effects for term in family.terms]
+    proportions = [_compute_fdp(tests.q[rows], truth[rows]) for rows in family.column_indices]
+    return {
+        Output("covariates.tsv", "p"): _test_any(tests.p[is_null_term]),
+        Output("edges.tsv", "p_fwer"): _test_any(tests.p_fwer[truth == 0]),
+        Output("edges.tsv", "q"): np.mean(proportions),
+        Output("edges.tsv", "ci_low"): _compute_coverage(tests.ci_low, tests.ci_high, truth),
+    }
+
+
+def _measure_correlations(
+    family: Family, tests: CorrelationTests, pair_codes: np.ndarray, dataset: Dataset
+) -> Outcomes:
+    """Count a region as null if all its edges are, and a cluster if its column has no effect."""
+    truth = np.zeros_like(tests.edges.t)
+    for row, (spec, _, _) in enumerate(family.effects):
+        if spec.name in dataset.effects:
+            truth[row] = dataset.effects[spec.name] * (spec.contrast.high - spec.contrast.low)
+    pair_truth, mean_truth = np.hsplit(average_network_pairs(truth, pair_codes), [-1])
+    is_null_region = ~build_symmetric_matrix(truth).any(axis=2)
+    outcomes = {Output("regions.tsv", "p_fwer"): _test_any(tests.region_p_fwer[is_null_region])}
+    for file, prefix, level, values in (
+        ("edges.tsv", "r_", tests.edges, truth),
+        ("network_pairs.tsv", "", tests.network_pairs, pair_truth),
+        ("mean_connectivity.tsv", "", tests.mean, mean_truth),
+    ):
+        coverage = _compute_coverage(level.delta_r_low, level.delta_r_high, values)
+        outcomes[Output(file, "delta_r_low")] = coverage
+        outcomes[Output(file, f"{prefix}p_fwer")] = _test_any(level.p_fwer[values == 0])
+        if level is not tests.mean:
+            outcomes[Output(file, f"{prefix}q")] = np.mean(list(map(_compute_fdp, level.q, values)))
+    # `p_mean` and a cluster's `p_fwer` are minima of the other column, so both reject together.
+    outcomes[Output("covariates.tsv", "p_mean")] = outcomes[Output(file, "p_fwer")]
+    for name, clusters in tests.clusters.items():
+        is_rejected = _test_any(clusters.p[~truth.any(axis=1)])
+        outcomes[Output("edges.tsv", "r_p_cluster", name)] = is_rejected
+        outcomes[Output("clusters.tsv", "p_fwer", name)] = is_rejected
+    return outcomes
+
+
+def _measure_balance(dataset: Dataset) -> Outcomes:
+    """Test `label` against an independent variable: motion, or else `score`."""
+    table, p = dataset.cohort.participants, np.nan
+    if names := [name for name in ("mean_fd", "score") if name not in dataset.imbalanced]:
+        label = table["label"].astype("category")
+        p = demographics.compute_association(table[names[0]], label, dataset.cohort.persons).p
+    outputs = Output("demographics.tsv", "p"), Output("run.json", "imbalances.p")
+    return dict.fromkeys(outputs, _test_any(np.array([p])))
+
+
+def _test_any(p: np.ndarray) -> float:
+    return np.nan if np.isnan(p).all() else float((p <= LEVEL).any())
+
+
+def _compute_coverage(low: np.ndarray, high: np.ndarray, truth: np.ndarray) -> float:
+    is_covered = ((low <= truth) & (truth <= high))[np.isfinite(low)]
+    return is_covered.mean() if len(is_covered) else np.nan
+
+
+def _compute_fdp(q: np.ndarray, truth: np.ndarray) -> float:
+    """Return the false discovery proportion of one family."""
+    is_false = truth[q <= LEVEL] == 0
+    return np.nan if np.isnan(q).all() else is_false.sum() / max(len(is_false), 1)

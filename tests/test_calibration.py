@@ -1,0 +1,75 @@
+"""Every p-value and interval that a command writes has rows in the calibration table."""
+
+import re
+
+import msgspec
+import numpy as np
+import pandas as pd
+import pytest
+
+from benchmarks.validity.calibration import table
+from connectra import Cohort, regress
+
+# An interval is listed under its lower bound.
+INFERENTIAL_NAME = re.compile(r"(^|[_.])[pq](_|$)|_low$")
+DESCRIPTIVE_COLUMNS = {"kept_low", "mean_low"}  # of the scans with a low target
+
+
+def build_cohort():
+    rng = np.random.default_rng(0)
+    participants = pd.DataFrame({"label": ["a", "b"] * 20, "score": rng.normal(size=40)})
+    return Cohort(list(rng.normal(size=(40, 40, 5))), participants=participants)
+
+
+# By command, a small run that writes every optional table.
+RUNS = {
+    "regress": lambda: regress(
+        build_cohort(), "label", cluster="nbs", permutations=0, bootstraps=0, flips=19, jobs=1
+    ),
+}
+
+
+def iter_field_paths(info, prefix=""):
+    """Yield the dotted path of each field of a msgspec type, including those in collections."""
+    for field in getattr(info, "fields", ()):
+        yield prefix + field.name
+        yield from iter_field_paths(field.type, f"{prefix}{field.name}.")
+    members = (getattr(info, name, None) for name in ("item_type", "value_type"))
+    for member in (*filter(None, members), *getattr(info, "types", ())):
+        yield from iter_field_paths(member, prefix)
+
+
+def list_inferential_columns(result):
+    columns = {(f"{name}.tsv", c) for name, rows in result.tables.items() for c in rows}
+    fields = iter_field_paths(msgspec.inspect.type_info(result.findings_type))
+    columns |= {("run.json", path) for path in fields}
+    return {c for c in columns if INFERENTIAL_NAME.search(c[1]) and c[1] not in DESCRIPTIVE_COLUMNS}
+
+
+@pytest.mark.parametrize("command", table.COMMANDS)
+def test_every_p_value_and_interval_has_a_measured_row(command):
+    rows, expected = table.read_table(command).dropna(), list_inferential_columns(RUNS[command]())
+    assert expected
+    assert expected - set(zip(rows["file"], rows["column"], strict=True)) == set()
+
+
+@pytest.mark.parametrize("command", table.COMMANDS)
+def test_every_row_is_within_its_limit(command):
+    rows = table.read_table(command)
+    assert rows[table.find_misses(rows)].to_dict("records") == []
+
+
+def test_only_a_cell_that_misses_is_replaced_by_new_data_sets(monkeypatch):
+    indices = iter(range(10_000))
+
+    def measure_outcomes(dataset, seed):
+        is_first_sample = next(indices) < table.SET_COUNT
+        return {
+            table.Output("a.tsv", "p"): 0.08 if is_first_sample else 0.06,
+            table.Output("a.tsv", "ci_low"): 0.93 if is_first_sample else 0.5,
+        }
+
+    monkeypatch.setattr(table, "resolve_name", lambda name: measure_outcomes)
+    monkeypatch.setitem(table.DESIGNS, "mock", lambda rng: None)
+    rows = table.calibrate_design("regress", "mock")
+    assert rows[["value", "set_count"]].to_numpy().tolist() == [[0.06, 2000], [0.93, 400]]
