@@ -121,7 +121,8 @@ def load_cohort(
 
     entries, root = find_scan_files(data, list(map(Path, checksums)))
     filters = parse_entity_filters(select, atlas=atlas, task=task, ses=session, denoising=denoising)
-    entries = select_entries(entries, filters, kind, provenance.notes)
+    ids = [] if table is None or id not in table else table[id].fillna("").tolist()
+    entries = select_entries(entries, filters, kind, variable, ids, provenance.notes)
     if extraction_directory := sidecars.find_extraction_directory(root):
         provenance.exclusions += sidecars.read_extraction_exclusions(extraction_directory)
         if regions is None:

@@ -1,6 +1,7 @@
 """Selection among a pipeline's alternative outputs."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from connectra import InputError, load_cohort
@@ -93,3 +94,70 @@ def test_pearson_measure_with_within_parcel_diagonal_is_not_rescaled(
         np.fill_diagonal(matrix, np.linspace(0.85, 0.95, 6))
         write_bids_table(f"{name}_seg-A_meas-PearsonCorrelation_relmat.tsv", matrix, range(6))
     np.testing.assert_allclose(load_cohort(data_directory).correlations, expected, atol=1e-12)
+
+
+def test_atlas_matches_a_directory_name_of_several_fields(
+    study, data_directory, save_scans, assert_series_equal
+):
+    save_scans([f"19_parc/{name}" for name in study.ids[:3]], study.series)
+    save_scans([f"419_parc/{name}" for name in study.ids[:3]], study.series[3:])
+    assert_series_equal(load_cohort(data_directory, atlas="19_parc"), study.series[:3])
+    with pytest.raises(InputError, match=r"field of the paths: 19_parc/sub-01\.npy"):
+        load_cohort(data_directory, atlas="9_parc")
+
+
+def test_label_with_a_plus_sign_is_one_value(
+    study, data_directory, write_bids_table, assert_series_equal
+):
+    write_bids_table("sub-1_desc-denoiseSimple+gsr", study.series[0])
+    with pytest.raises(InputError, match="No file has the denoising 'denoiseSimple'"):
+        load_cohort(data_directory, denoising="denoiseSimple")
+    write_bids_table("sub-1_desc-denoiseSimple", study.series[1])
+    for value, scan in zip(("denoiseSimple+gsr", "denoiseSimple"), study.series, strict=False):
+        assert_series_equal(load_cohort(data_directory, denoising=value), [scan])
+
+
+@pytest.mark.parametrize(
+    ("template", "labels"),
+    [
+        ("{id}_{label}_ts", ["REST1", "WM"]),
+        ("{id}_{label}", ["rfMRI_REST1", "tfMRI_WM"]),
+        ("{label}/{id}", ["baseline", "sleep"]),
+    ],
+)
+def test_field_that_replaces_a_session_label_is_a_session(
+    study, data_directory, save_scans, assert_series_equal, template, labels
+):
+    ids = ["100206", "100307"]
+    names = [template.format(id=name, label=label) for name in ids for label in labels]
+    save_scans(names, study.series)
+    labels = [label.rpartition("_")[2] for label in labels]
+    for table in (pd.DataFrame({"participant_id": ids}), None):
+        cohort = load_cohort(data_directory, table)
+        assert_series_equal(cohort, study.series[:4])
+        assert cohort.persons.tolist() == [0, 0, 1, 1]
+        assert cohort.participants["session"].tolist() == [f"ses-{x}" for x in labels] * 2
+        for index, option in enumerate(("session", "task")):
+            cohort = load_cohort(data_directory, table, **{option: labels[index]})
+            assert_series_equal(cohort, study.series[index:4:2])
+
+
+@pytest.mark.parametrize("template", ["{}_{}_ts", "{}/{}/ts"])
+def test_hcp_tasks_are_alternatives(study, data_directory, save_scans, template):
+    runs = ["rfMRI_REST1_LR", "rfMRI_REST1_RL", "rfMRI_REST2_LR", "tfMRI_WM_LR"]
+    ids = ["100206", "100307"]
+    save_scans([template.format(name, run) for name in ids for run in runs], study.series)
+    table = pd.DataFrame({"participant_id": ids})
+    with pytest.raises(InputError, match="task: REST, WM"):
+        load_cohort(data_directory, table)
+    for task, length in {"rest": 144, "REST1": 96, "WM": 48}.items():
+        assert load_cohort(data_directory, table, task=task).lengths.tolist() == [length] * 2
+
+
+def test_tasks_with_their_own_rows_are_not_alternatives(
+    study, data_directory, save_scans, assert_series_equal
+):
+    ids = [f"{name}_{run}" for name in ("100206", "100307") for run in ("REST1_LR", "WM_LR")]
+    save_scans(ids, study.series)
+    cohort = load_cohort(data_directory, pd.DataFrame({"participant_id": ids}))
+    assert_series_equal(cohort, study.series[:4])

@@ -1,6 +1,7 @@
 """Parsing of file names into a person, BIDS entities and the pipeline that wrote the file."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -19,7 +20,11 @@ _KNOWN_ENTITY = re.compile(
 )
 _BIDS_ENTITY = re.compile(r"([a-z]+)-(.+)|(run|ses|sess|session)(\d+)", re.IGNORECASE)
 _NUMBERED_ENTITY = re.compile(r"(?i)(?:^|[_ .-])(run|ses|sess|session)[_ -]?(\d+)(?=$|[_ .])")
-_HCP_RUN = re.compile(r"(?:^|_)(?:rfMRI_)?REST(\d)_(LR|RL|AP|PA)(?=$|_)")
+# Without the prefix, only the tasks of the HCP differ from an ID such as NYU_AP.
+_HCP_RUN = re.compile(
+    r"(?:^|_)(?:[rt]fMRI_|(?=REST|WM|MOTOR|GAMBLING|LANGUAGE|SOCIAL|RELATIONAL|EMOTION|MOVIE))"
+    r"([A-Z]+)(\d?)(?:_7T)?_(LR|RL|AP|PA)(?=$|_)"
+)
 _MATRIX_SUFFIXES = ("relmat", "conmat", "matrix", "connectivity", "correlations", "boldmap")
 # Pattern of a file name, pipeline and content. Named groups other than `name` are entities.
 _NAME_PATTERNS = (
@@ -100,10 +105,24 @@ def parse_file_path(path: Path, directories: tuple[str, ...]) -> ScanEntry:
     return entry
 
 
+def parse_run_directories(entries: list[ScanEntry], ids: Sequence[str]) -> None:
+    """Move the HCP's run names from directories to entities in place, unless `ids` name runs."""
+    if any(_HCP_RUN.search(re.sub(r"\W", "_", name.upper().replace("FMRI", ""))) for name in ids):
+        return
+    for entry in entries:
+        parts = [split_entities(directory) for directory in entry.directory.split("/")]
+        entry.directory = "/".join(remainder for remainder, _ in parts if remainder)
+        for _, entities in parts:
+            entry.entities = entities | entry.entities
+
+
 def split_entities(name: str) -> tuple[str, dict[str, str]]:
     """Split a name into a remainder and entities: sub-01_ses-2_x gives sub-01_x and {ses: 2}."""
     pattern = _BIDS_ENTITY if name.lower().startswith("sub-") else _KNOWN_ENTITY
-    name = _HCP_RUN.sub(r"_run-\1_dir-\2", _NUMBERED_ENTITY.sub(r"_\1-\2", name))
+    name = _HCP_RUN.sub(
+        lambda run: f"_task-{run[1]}_run-{run[2] or 1}_dir-{run[3]}",
+        _NUMBERED_ENTITY.sub(r"_\1-\2", name),
+    )
     remainder = []
     entities: dict[str, str] = {}
     for index, part in enumerate(name.split("_")):
@@ -120,7 +139,7 @@ def split_entities(name: str) -> tuple[str, dict[str, str]]:
 
 
 def _parse_bids_suffix(entry: ScanEntry, format_suffix: str) -> None:
-    person, _, suffix = entry.person.rpartition("_")
+    person, _, suffix = entry.person.removesuffix(".dense").rpartition("_")
     if not (person.startswith("sub-") or (person and "atlas" in entry.entities)):
         return
     measure = entry.entities.get("stat", "").lower()
@@ -136,4 +155,5 @@ def _parse_bids_suffix(entry: ScanEntry, format_suffix: str) -> None:
         content = "correlation"
     else:
         content = "covariance" if "covariance" in measure else "matrix"
-    entry.person, entry.pipeline, entry.content = person, "bids", content
+    # ABCD-BIDS keeps the suffix of the source image in the name.
+    entry.person, entry.pipeline, entry.content = person.removesuffix("_bold"), "bids", content

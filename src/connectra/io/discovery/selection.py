@@ -6,7 +6,9 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from connectra._utils.text import format_truncated_list
 from connectra.exceptions import InputError
-from connectra.io.discovery.file_names import ENTITY_SYNONYMS, ScanEntry
+from connectra.io.discovery.auxiliary_files import drop_auxiliary_files
+from connectra.io.discovery.file_names import ENTITY_SYNONYMS, ScanEntry, parse_run_directories
+from connectra.io.discovery.session_labels import assign_session_labels
 from connectra.io.readers.formats import FORMAT_SUFFIXES, get_format_suffix
 
 _ENTITY_PARAMETERS = ("atlas", "task", "denoising")
@@ -31,16 +33,31 @@ def parse_entity_filters(
 
 
 def select_entries(
-    entries: list[ScanEntry], filters: dict[str, str], kind: str | None, notes: list[str]
+    entries: list[ScanEntry],
+    filters: dict[str, str],
+    kind: str | None,
+    variable: str | None,
+    ids: Sequence[str],
+    notes: list[str],
 ) -> list[ScanEntry]:
-    """Return the entries of `kind` that pass `filters`; raise if alternatives remain."""
+    """Return the scans of `kind` that pass `filters`; raise if alternatives remain.
+
+    `ids` are those of the participants table, and are empty without one.
+    """
     entries = _select_content(entries, kind)
+    parse_run_directories(entries, ids)
     for key, values in filters.items():
         entries = _apply_filter(entries, key, values)
+    entries = drop_auxiliary_files(entries, kind, variable, ids, notes)
     if all(entry.pipeline for entry in entries):
         entries = _select_format(entries)
-    pooled_keys = {key for key, values in filters.items() if "," in values} - {"atlas"}
-    _check_no_alternatives(entries, pooled_keys)
+    assign_session_labels(entries, ids)
+    resolved_keys = {key for key, values in filters.items() if key != "atlas" or "," not in values}
+    id_fields = {field for name in ids for field in re.split(r"[\W_]", name)}
+    id_fields |= {field.rstrip("0123456789") for field in id_fields}
+    if id_fields.issuperset(_list_values(entries, "task")):  # each task has its own rows
+        resolved_keys.add("task")
+    _check_no_alternatives(entries, resolved_keys, filters)
     for key in _ENTITY_PARAMETERS:
         if key in entries[0].entities:
             notes.append(f"The {key} is {format_truncated_list(_list_values(entries, key))}.")
@@ -60,6 +77,10 @@ def _select_content(entries: list[ScanEntry], kind: str | None) -> list[ScanEntr
             # A few names that resemble a pipeline's must not hide a directory of other scans.
             others = [e for e in entries if not e.pipeline and not e.person.startswith("sub-")]
             return selected + others if len(others) > 3 * person_count + 10 else selected
+    # Entities such as desc- or from- mark the other tables of a preprocessing pipeline.
+    scan_keys = {"ses", "task", "atlas", *_RUN_ENTITIES}
+    if others := [e for e in entries if not e.pipeline and e.entities.keys() <= scan_keys]:
+        return others
     raise InputError(
         f"{outputs[0].path} and the files with it hold confounds, partial correlations or other "
         "measures. Pass series or Pearson matrices; connectra extract computes series from images."
@@ -84,45 +105,84 @@ def _list_values(entries: Iterable[ScanEntry], key: str) -> list[str]:
 
 
 def _apply_filter(entries: list[ScanEntry], key: str, values: str) -> list[ScanEntry]:
+    """Return the entries that have one of the comma-separated `values` of the entity `key`."""
+
     def normalize_value(value: str) -> str:
         return re.sub(rf"^({key}-)?0*(?=.)", "", value.strip().casefold())
 
-    def list_labels(entry: ScanEntry) -> set[str]:
-        value = entry.entities.get(key, "none")
-        labels = [value, *value.split("+")]
-        if key == "atlas" and key not in entry.entities:  # any whole field of the path can name it
-            labels += re.split(r"[\W_]", f"{entry.directory}/{entry.stem}")
-        return set(map(normalize_value, labels))
+    def has_value(entry: ScanEntry, value: str) -> bool:
+        if key in entry.entities:
+            return normalize_value(entry.entities[key]) == value
+        # Without the entity, whole fields of the path can name the value. A number may be an ID.
+        can_be_field = key == "atlas" or not value.isdecimal()
+        run_number = r"\d?" if key == "task" and value.isalpha() else ""
+        pattern = rf"(?<![^\W_])0*{re.escape(value)}{run_number}(?![^\W_])"
+        path = f"{entry.directory}/{entry.stem}".casefold()
+        return value == "none" or bool(can_be_field and re.search(pattern, path))
 
-    labels = [list_labels(entry) for entry in entries]
-    requested = {normalize_value(value): value for value in values.split(",")}
-    if absent := sorted(requested.keys() - set().union(*labels)):
-        raise InputError(
-            f"No file has the {key} '{requested[absent[0]]}'. "
-            f"The files have: {', '.join(_list_values(entries, key))}."
-        )
-    return [entry for entry, own in zip(entries, labels, strict=True) if own & requested.keys()]
+    def has_component(entry: ScanEntry, value: str) -> bool:
+        # reg-A_desc-B has the components A and B, whereas desc-A+B has the single label A+B.
+        whole = entry.entities.get(key, "")
+        labels = [v for v in re.findall("-([^_]+)", entry.stem) if f"+{v}+" in f"+{whole}+"]
+        if key == "task":  # the HCP's REST1
+            labels.append(whole + entry.entities.get("run", ""))
+        return bool(whole) and value in map(normalize_value, labels)
+
+    selected = set()
+    for value in values.split(","):
+        label = normalize_value(value)
+        matches = [entry for entry in entries if has_value(entry, label)]
+        matches = matches or [entry for entry in entries if has_component(entry, label)]
+        if not matches:
+            problem = f"The files have: {', '.join(_list_values(entries, key))}."
+            if not any(key in entry.entities for entry in entries):
+                examples = [f"{entry.directory}/{entry.path.name}".strip("/") for entry in entries]
+                problem = f"It must be a field of the paths: {format_truncated_list(examples)}."
+            raise InputError(f"No file has the {key} '{value}'. {problem}")
+        selected.update(matches)
+    return [entry for entry in entries if entry in selected]
 
 
-def _check_no_alternatives(entries: list[ScanEntry], pooled_keys: set[str]) -> None:
+def _check_no_alternatives(
+    entries: list[ScanEntry], resolved_keys: set[str], filters: dict[str, str]
+) -> None:
     sessions = defaultdict(list)
     for entry in entries:
         sessions[entry.directory, entry.person, entry.entities.get("ses")].append(entry)
     keys = {key for entry in entries for key in entry.entities} - {"ses", *_RUN_ENTITIES}
-    choices = []
-    for key in sorted(keys - pooled_keys):
-        groups = [entries] if key in _COHORT_ENTITIES else sessions.values()
-        if any(len(_list_values(group, key)) > 1 for group in groups):
-            values = _list_values(entries, key)
-            parameter = key if key in _ENTITY_PARAMETERS else f"select={key}"
-            choices.append(f"{key}: {', '.join(values)} (such as `{parameter}={values[0]}`)")
-    if choices:
-        raise InputError(
-            f"{entries[0].path} and the files with it are alternative outputs. "
-            f"Select the {'; and the '.join(choices)}.",
-            *_ENTITY_PARAMETERS,
-            "select",
+    # A filter that matched a component, as the A of A+B and A+C, leaves alternatives.
+    resolved_keys = resolved_keys - {
+        key
+        for key in filters
+        if "," not in filters[key]
+        and len({value.casefold() for value in _list_values(entries, key) if "+" in value}) > 1
+    }
+    ambiguous_keys = [
+        key
+        for key in sorted(keys - resolved_keys)
+        if any(
+            len(_list_values(group, key)) > 1
+            for group in ([entries] if key in _COHORT_ENTITIES else sessions.values())
         )
+    ]
+    if not ambiguous_keys:
+        return
+    # The suggested values are those of one file, so that they can be combined.
+    example = min(
+        [(key not in entry.entities, entry.entities.get(key, "none")) for key in ambiguous_keys]
+        for entry in entries
+    )
+    choices = []
+    for key, (_, value) in zip(ambiguous_keys, example, strict=True):
+        parameter = key if key in _ENTITY_PARAMETERS else f"select={key}"
+        values = ", ".join(_list_values(entries, key))
+        choices.append(f"{key}: {values} (such as `{parameter}={value}`)")
+    raise InputError(
+        f"{entries[0].path} and the files with it are alternative outputs. "
+        f"Select the {'; and the '.join(choices)}.",
+        *_ENTITY_PARAMETERS,
+        "select",
+    )
 
 
 def _drop_concatenated_runs(entries: list[ScanEntry], notes: list[str]) -> list[ScanEntry]:
