@@ -113,6 +113,25 @@ def test_header_with_a_repeated_name_is_read_by_position(frames):
         (["LH_SomMot_3", "LH_Putamen_1"], ["SomMot", ""]),
         (["networks.Salience.ACC (0,22,35)", "atlas.FP r"], ["Salience", ""]),
         (["LH_Vis_1", "a", "b"], ["", "", ""]),
+        (["17networks_LH_DefaultA_FPole_1", "17networks_RH_Aud_ST_1"], ["DefaultA", "Aud"]),
+        (["X7Networks_LH_Vis_1", "ctx-rh-7Networks_RH_Cont_Par_1"], ["Vis", "Cont"]),
+        (
+            ["L_Default_1", "L_SMhand_1", "R_SMhand_2", "L_None_1", "R_None_2"],
+            ["Default", "SMhand", "SMhand", "", ""],
+        ),
+        (
+            ["Visual1-01_L-Ctx", "Cingulo-Opercular-01_L-Ctx", "Cingulo-Opercular-02_R-Ctx"],
+            ["Visual1", *["Cingulo-Opercular"] * 2],
+        ),
+        (["DMN left 1", "DMN right 2", "CON 1", "con 2"], ["DMN", "DMN", "CON", "CON"]),
+        (["Default_network_PCC_1", "Visual_network_V1_1"], ["Default", "Visual"]),
+        (
+            [f"{side}_{name}_{k}" for side in "LR" for name in ("Insula", "STG") for k in (1, 2)],
+            [""] * 8,
+        ),
+        (["L_V1_ROI", "R_V1_ROI", "L_3a_ROI", "R_3a_ROI"], [""] * 4),
+        (["ROI_1", "ROI_2"], ["", ""]),
+        (["Network_1", "Network_2"], ["", ""]),
     ],
 )
 def test_functional_networks_are_parsed_from_names(header, expected):
@@ -120,3 +139,40 @@ def test_functional_networks_are_parsed_from_names(header, expected):
         name_regions(header, len(header), None)["network"].astype(object).fillna("").tolist()
         == expected
     )
+
+
+def test_aal_names_state_no_functional_networks():
+    assert name_regions(list(read_atlas("aal")["region"]), 116, None)["network"].isna().all()
+
+
+@pytest.mark.parametrize(
+    ("networks", "expected"),
+    [
+        (
+            ["Salience", "SALIENCE", "Default mode", "default-mode"],
+            ["Salience"] * 2 + ["Default mode"] * 2,
+        ),
+        (["No network found", "Uncertain", "unassigned", "not classified"], [""] * 4),
+        (["Unimodal", "Task+", "Task-", "NAcc"], ["Unimodal", "Task+", "Task-", "NAcc"]),
+    ],
+)
+def test_spellings_and_negations_in_a_network_column(networks, expected):
+    atlas = name_regions(None, 4, pd.DataFrame({"region": NAMES, "network": networks}))
+    assert atlas["network"].astype(object).fillna("").tolist() == expected
+
+
+def test_repeated_atlas_names_get_their_number(frames):
+    series, names = [frame.to_numpy() for frame in frames], ["a", "b", "a", "A"]
+    assert Cohort(series, regions=names).regions == ["a (1)", "b", "a (3)", "A"]
+    atlas = pd.DataFrame({"region": names, "label": [10, 20, 30, 40], "x": [1, 2, 3, 4]})
+    assert Cohort(series, regions=atlas).regions == ["a (10)", "b", "a (30)", "A"]
+    assert name_regions(["a (30)", "A", "a (10)"], 3, atlas)["x"].tolist() == [3, 4, 1]
+
+
+@pytest.mark.parametrize("names", [["a_l", "b_l", "c", "d"], ["PF", "Pf", "c", "d"]])
+def test_headers_that_differ_in_letter_case_are_aligned(frames, names):
+    frames = [frame.set_axis(names, axis=1) for frame in frames]
+    spellings = {"a_l": "A.L", "b_l": "B_L", "c": "C", "d": "D"}
+    cohort = Cohort([frames[0].rename(columns=spellings).iloc[:, ::-1], *frames[1:]])
+    assert cohort.regions == names
+    np.testing.assert_allclose(cohort.networks, Cohort(frames).networks)

@@ -9,6 +9,7 @@ import pandas as pd
 
 from connectra._utils.text import format_truncated_list
 from connectra.data.limits import check_regions
+from connectra.data.network_names import resolve_networks
 from connectra.data.scans import Scan
 from connectra.exceptions import InputError
 
@@ -18,11 +19,6 @@ MAX_EXTRA_FRACTION = 0.05
 MAX_MISSING_FRACTION = 0.24
 _BACKGROUND = re.compile(
     r"|background|bg|unknown|unlabell?ed|unassigned|undefined|none|null|(clear|no)label|outside"
-)
-# Schaefer's 7Networks_LH_Vis_1, XCP-D's LH_Vis_1 and CONN's networks.DefaultMode.MPFC.
-_NETWORK_IN_NAME = re.compile(
-    r"^(?:X?\d+Networks_[LR]H_|networks\.|"
-    r"[LR]H_(?=Vis|SomMot|DorsAttn|SalVentAttn|Limbic|Cont|Default|TempPar))([A-Za-z]+)[_.]"
 )
 
 
@@ -49,6 +45,7 @@ def align_scans(scans: Sequence[Scan], square: bool) -> tuple[str, ...] | None:
     tuple of str or None
         The common header, or None if the scans do not name their regions.
     """
+    _unify_spellings(scans)
     headers = Counter(scan.names for scan in scans if scan.names)
     if not headers:
         _check_counts(scans, Counter(scan.values.shape[1] for scan in scans).most_common(1)[0][0])
@@ -105,7 +102,11 @@ def name_regions(
     """
     if atlas is None:
         names = _make_unique(header) if header else [str(k + 1) for k in range(count)]
-        return _infer_networks(pd.DataFrame({"region": names}).reindex(columns=ATLAS_COLUMNS))
+        return (
+            pd.DataFrame({"region": names})
+            .reindex(columns=ATLAS_COLUMNS)
+            .assign(network=resolve_networks)
+        )
     if isinstance(atlas, str) or (isinstance(atlas, pd.DataFrame) and "region" not in atlas):
         raise InputError(
             "`regions` must be a list of names or a table with a 'region' column. "
@@ -126,12 +127,8 @@ def name_regions(
         )
     if header and matched["region"].str.isdecimal().all():  # a label image without names
         matched = matched.assign(region=_make_unique(header))
-    if repeated := matched["region"][matched["region"].duplicated()].tolist():
-        raise InputError(
-            f"{source} has {matched['region'].nunique()} distinct names for {count} regions: it "
-            f"repeats {format_truncated_list(repeated)}. Give each region its own name."
-        )
-    return _infer_networks(matched[ATLAS_COLUMNS].reset_index(drop=True))
+    matched = matched[ATLAS_COLUMNS].reset_index(drop=True).assign(network=resolve_networks)
+    return matched.assign(region=_make_unique(matched["region"].tolist(), matched["label"]))
 
 
 def list_atlas_names(atlas: pd.DataFrame | Sequence[str] | None) -> list[str]:
@@ -140,18 +137,28 @@ def list_atlas_names(atlas: pd.DataFrame | Sequence[str] | None) -> list[str]:
     return [] if names is None else list(map(str, names))
 
 
-def _infer_networks(table: pd.DataFrame) -> pd.DataFrame:
-    """Fill an empty `network` column from the names, if at least half of them contain one."""
-    networks = table["region"].str.extract(_NETWORK_IN_NAME, expand=False)
-    if table["network"].isna().all() and networks.notna().mean() >= 0.5:
-        return table.assign(network=networks)
-    return table
-
-
-def _make_unique(names: Sequence[str]) -> list[str]:
-    """Append the 1-based column number to each repeated name."""
+def _make_unique(names: Sequence[str], labels: pd.Series | None = None) -> list[str]:
+    """Append to each repeated name its label or, without `labels`, its 1-based column number."""
     counts = Counter(names)
-    return [f"{name} ({k})" if counts[name] > 1 else name for k, name in enumerate(names, 1)]
+    numbers = range(1, len(names) + 1) if labels is None or labels.hasnans else labels
+    return [f"{n} ({k})" if counts[n] > 1 else n for n, k in zip(names, numbers, strict=True)]
+
+
+def _unify_spellings(scans: Sequence[Scan]) -> None:
+    """Unify names that differ in letter case or punctuation, unless one header has both."""
+    headers = [header for header, _ in Counter(s.names for s in scans if s.names).most_common()]
+    keys = {name: _normalize_name(name) for name in set().union(*headers)}
+    key_counts = (Counter(keys[name] for name in header) for header in headers)
+    ambiguous = {key for counts in key_counts for key, count in counts.items() if count > 1}
+    spellings: dict[str, str] = {}
+    renamed = {
+        header: tuple(
+            n if keys[n] in ambiguous else spellings.setdefault(keys[n], n) for n in header
+        )
+        for header in headers
+    }
+    for scan in scans:
+        scan.names = scan.names and renamed[scan.names]
 
 
 def _normalize_name(name: str) -> str:
@@ -212,7 +219,11 @@ def _match_header(
     is_sequence = numbers in (list(range(len(header))), list(range(1, len(header) + 1)))
     has_labels = bool(numbers) and atlas["label"].notna().all()
     use_labels = has_labels and (from_image or not is_sequence)
-    attempts: list[tuple[list, list]] = [(list(header), names), (keys, atlas_keys)]
+    attempts: list[tuple[list, list]] = [
+        (list(header), names),
+        (list(header), _make_unique(names, atlas["label"])),  # as `extract` writes them
+        (keys, atlas_keys),
+    ]
     if use_labels:
         attempts += [(numbers, atlas[column].tolist()) for column in ("label", "code")]
     elif is_sequence and len(atlas) != len(header):

@@ -57,7 +57,6 @@ def test_label_table_is_matched_to_a_header_by_label(load_regions):
         ("A\nB\n", "lists 2 regions, but the data has 3"),
         ("A\nB\nC\nD\n", "lists 4 regions, but the data has 3"),
         ("Background\nA\nB\n", "2 regions besides its background, but the data has 3"),
-        ("A\nB\nA\n", "2 distinct names for 3 regions"),
         ("1\tA\n2\tB\n2\tC\n", "repeats the label 2"),
         ("0\tA\n1\tB\n2\tC\n3\tD\n", "lists 4 regions, but the data has 3"),
         ("index\tname\n1\tA\n2 B\n3\tC\n", "1 cells on line 3"),
@@ -163,3 +162,22 @@ def test_spellings_of_a_functional_network_are_merged(load_regions):
 def test_table_without_names_is_named_by_its_labels(load_regions, network):
     rows = "".join(f"{label}\t{label}\t1.5\t{network}\n" for label in (4, 5, 7))
     assert load_regions(f"region\tlabel\tx\tnetwork\n{rows}").regions == ["4", "5", "7"]
+
+
+@pytest.mark.parametrize(
+    ("headings", "rows", "expected"),
+    [
+        ("community_mesulam,community_yeo", ["p,visual", "p,visual", "q,motor"], "visual"),
+        ("lobe,Yeo_networks7", ["p,Vis", "p,Vis", "q,Cont"], "Vis"),
+        ("label_7network,partition", ["Vis_1,DMN", "Vis_2,DMN", "Cont_1,Visual"], "DMN"),
+        ("network_id,gordon_network", ["1,CON", "1,CON", "2,SMhand"], "CON"),
+        ("hemisphere,lobe", ["L,frontal", "L,frontal", "R,parietal"], "frontal"),
+        ("hemisphere,coordinate_system", ["L,MNI", "L,MNI", "R,MNI"], ""),
+    ],
+)
+def test_network_column_is_found_by_its_heading_or_values(load_regions, headings, rows, expected):
+    lines = [
+        f"{name},{row}\n" for name, row in zip(["name", *"ABC"], [headings, *rows], strict=True)
+    ]
+    networks = load_regions("".join(lines)).atlas["network"]
+    assert networks.astype(object).fillna("")[:2].tolist() == [expected] * 2

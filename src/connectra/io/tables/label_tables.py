@@ -10,6 +10,7 @@ import pandas as pd
 
 from connectra._utils.text import format_truncated_list
 from connectra.data.limits import MAX_REGIONS, check_regions
+from connectra.data.network_names import MAX_NETWORK_COUNT, count_canonical_systems
 from connectra.design.columns import normalize_heading
 from connectra.exceptions import InputError
 from connectra.io.readers.raw_scan import translate_read_errors
@@ -30,10 +31,12 @@ _HEADINGS = {
     "label": "index|roilabel|labelid|roiid|regionid|id|label|value|number|no|roi|region|parcel",
     "region": "name|names|region|regions|regionname|regionnames|roiname|roinames|labelname|"
     "parcelname|label|labels|roi|rois|parcel|node|description",
-    "network": "network|networks|networklabel|networkname|community|system|lobe",
+    "network": "network|networks|networklabel|networkname|community|system",
     "code": "code",
     **{axis: f"{axis}|{axis}mni|mni{axis}|{axis}cog|{axis}mm|{axis}coord" for axis in "xyz"},
 }
+# Words within the heading of any other column of functional networks, in order of preference.
+_NETWORK_WORDS = ("yeo", "network", "communit", "system", "module")
 _INTEGER = re.compile(r"\d{1,9}([.,]0*)?")
 _HEX_COLOR = re.compile(r"#[\da-f]{6,8}", re.IGNORECASE)
 _UNIT = re.compile(r"\(.*\)|\[.*\]")  # as in "x (mm)"
@@ -168,7 +171,29 @@ def _identify_columns(body: pd.DataFrame, headings: list[str], path: Path) -> di
     candidates = [i for i in texts if body[i].is_unique] or texts or [indices.get("label")]
     if candidates[0] is None:
         raise InputError(f"{path} has no region names. Give the columns 'index' and 'name'.")
-    return {"region": candidates[0], **indices}
+    indices = {"region": candidates[0], **indices}
+    others = body.drop(columns=list(indices.values()))
+    if "network" not in indices and (index := _find_network_column(others, headings)) is not None:
+        indices["network"] = index
+    return indices
+
+
+def _find_network_column(body: pd.DataFrame, headings: list[str]) -> int | None:
+    """Return the column that groups the regions by function, by its values and then its heading."""
+    ranks = {}
+    for index, heading in enumerate(headings):
+        if index not in body or body[index].nunique() == 1:
+            continue
+        cells = body[index][~body[index].str.lower().isin(NAN_WORDS)]
+        has_groups = cells.nunique() <= max(len(cells) / 2, min(len(cells) - 1, MAX_NETWORK_COUNT))
+        if not has_groups or cells.map(_HEX_COLOR.match).any():
+            continue
+        is_functional = count_canonical_systems(cells) > 1
+        lacks_words = [word not in heading for word in _NETWORK_WORDS]
+        if is_functional or not all(lacks_words) or heading == "lobe":
+            is_numeric = _match_cells(cells, NUMBER).all()
+            ranks[index] = not is_functional, heading == "lobe", is_numeric, lacks_words
+    return min(ranks, key=ranks.__getitem__, default=None)
 
 
 def _match_cells(cells: pd.Series, pattern: re.Pattern[str]) -> pd.Series:
@@ -179,9 +204,8 @@ def _match_cells(cells: pd.Series, pattern: re.Pattern[str]) -> pd.Series:
 def _parse_column(name: str, cells: pd.Series, path: Path) -> pd.Series:
     """Convert one column, indexed by line number, and reject the first invalid cell."""
     is_missing = cells.str.lower().isin(NAN_WORDS)
-    if name == "network":  # spellings that differ in case or a full stop are one network
-        keys = cells.str.normalize("NFKC").str.casefold().str.strip(".")
-        return cells.groupby(keys).transform("first").mask(is_missing)
+    if name == "network":
+        return cells.str.normalize("NFKC").mask(is_missing)
     if name == "region":
         is_valid, expected = ~cells.isin(["", "n/a"]), "a region name"
     elif name in ("label", "code"):
