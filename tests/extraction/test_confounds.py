@@ -62,3 +62,24 @@ def test_invalid_spm_parameters_raise(tmp_path, text):
     (tmp_path / "rp_rest.txt").write_text(text)
     with pytest.raises(InputError, match=r"rp_rest\.txt as six columns"):
         ConfoundsTable(tmp_path / "wrest.nii", 2, required=True)
+
+
+@pytest.mark.parametrize(
+    ("name", "image", "row"),
+    [
+        ("Movement_Regressors.txt", "rfMRI_REST1_LR.nii.gz", "0 8 0 1.8 0 0 9 9 9 9 9 9"),
+        (
+            "sub-1_task-rest_desc-movementParameters_motion.1D",
+            "sub-1_task-rest_space-MNI_reg-a_desc-preproc_bold.nii.gz",
+            "0 1.8 0 0 0 8",
+        ),
+    ],
+)
+def test_hcp_and_cpac_rotations_are_in_degrees(tmp_path, name, image, row):
+    (tmp_path / name).write_text(f"{'0 ' * len(row.split())}\n{row}\n")
+    table = ConfoundsTable(tmp_path / image, 2, required=True)
+    expected = {"mean_fd": 9.570796, "max_translation": 8, "max_rotation": 1.8}
+    assert table.summarize_motion() == pytest.approx(expected)
+    assert table.select_columns(["trans_y", "rot_x"]).iloc[1].tolist() == pytest.approx(
+        [8, 0.031415927]
+    )

@@ -1,4 +1,4 @@
-"""An image's confounds, from fMRIPrep's table or the motion parameters of SPM or FSL."""
+"""An image's confounds: fMRIPrep's table, or the motion parameters of SPM, FSL, HCP or C-PAC."""
 
 import fnmatch
 import re
@@ -11,12 +11,9 @@ from connectra._utils.text import format_truncated_list
 from connectra.design.columns import is_missing
 from connectra.exceptions import InputError
 from connectra.extraction.paths import find_confounds_file
-from connectra.extraction.settings import ROTATIONS, TRANSLATIONS
-from connectra.io.readers.raw_scan import translate_read_errors
+from connectra.io.readers.motion import DISPLACEMENT, ROTATIONS, TRANSLATIONS, read_motion
 from connectra.io.tables.delimited import check_row_widths, read_rows
 
-DISPLACEMENT = "framewise_displacement"
-_HEAD_RADIUS_MM = 50
 _TEMPORAL_DIFFERENCE = re.compile("derivative|displacement|dvars|rmsd")
 
 
@@ -42,8 +39,9 @@ class ConfoundsTable:
         elif required:
             raise InputError(
                 f"{image} has no confounds table: its directory has no matching *_confounds*.tsv "
-                "(fMRIPrep), rp_*.txt (SPM) or *.par (FSL). If the image is already denoised, set "
-                "`confounds=none` and omit `censor`.",
+                "(fMRIPrep), rp_*.txt (SPM), *.par (FSL), Movement_Regressors.txt (HCP) or "
+                "*_motion.1D (C-PAC). If the image is already denoised, set `confounds=none` and "
+                "omit `censor`.",
                 "confounds",
                 "censor",
             )
@@ -133,10 +131,5 @@ def _read_cells(path: Path) -> pd.DataFrame:
 
 
 def _read_motion_parameters(path: Path) -> pd.DataFrame:
-    """Read three translations (mm) and three rotations (radians), and add Power's displacement."""
-    columns = [*ROTATIONS, *TRANSLATIONS] if path.suffix == ".par" else [*TRANSLATIONS, *ROTATIONS]
-    with translate_read_errors(path, "six columns of numbers"):
-        table = pd.DataFrame(np.loadtxt(path, ndmin=2), columns=columns)
-    table = table[[*TRANSLATIONS, *ROTATIONS]].copy()
-    table[DISPLACEMENT] = table.diff().abs() @ np.repeat([1, _HEAD_RADIUS_MM], 3)
+    table = read_motion(path)
     return table.set_axis(table.index + 1)

@@ -8,6 +8,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from connectra.exceptions import InputError
+from connectra.io.discovery.sidecars import find_motion_file
+from connectra.io.readers.motion import CPAC_PARAMETERS_FILE
 
 # Entities that distinguish the outputs of one acquisition, which share a confounds table.
 _VARIANT_ENTITIES = ("space", "cohort", "res", "den", "desc", "variant")
@@ -38,9 +40,10 @@ def has_native_space_label(path: Path) -> bool:
 
 
 def find_confounds_file(image: Path) -> Path | None:
-    """Find an image's fMRIPrep confounds table, or else its SPM or FSL motion parameters."""
+    """Find an image's fMRIPrep confounds table, or else its motion parameters."""
     table = _find_sidecar(image, _CONFOUNDS_PATTERNS, (*_VARIANT_ENTITIES, "echo"))
-    return table or _find_spm_parameters(image) or _find_fsl_parameters(image)
+    table = table or _find_spm_parameters(image) or _find_fsl_parameters(image)
+    return table or find_motion_file(image, CPAC_PARAMETERS_FILE)
 
 
 def find_brain_mask(image: Path) -> Path | None:

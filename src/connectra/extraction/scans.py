@@ -9,11 +9,12 @@ import numpy as np
 from connectra.data.exclusions import ExclusionCode
 from connectra.exceptions import InputError
 from connectra.extraction.cleaning import estimate_degrees_of_freedom
-from connectra.extraction.confounds import DISPLACEMENT, ConfoundsTable
+from connectra.extraction.confounds import ConfoundsTable
 from connectra.extraction.parcels import Grid
-from connectra.extraction.paths import find_brain_mask, get_stem
-from connectra.extraction.settings import MAX_TR, MIN_TR, ExtractionSettings
-from connectra.io.discovery.sidecars import read_json_sidecar
+from connectra.extraction.paths import find_brain_mask
+from connectra.extraction.settings import ExtractionSettings
+from connectra.io.discovery.sidecars import MAX_TR, MIN_TR, find_recorded_repetition_time
+from connectra.io.readers.motion import DISPLACEMENT
 from connectra.io.readers.nifti import open_image
 from connectra.io.readers.raw_scan import translate_read_errors
 
@@ -83,10 +84,10 @@ def read_scan(path: Path, settings: ExtractionSettings) -> BoldScan:
 
 
 def _read_repetition_time(path: Path, image: nibabel.Nifti1Image, required: bool) -> float:
-    sidecar = path.with_name(f"{get_stem(path)}.json")
-    if (recorded := read_json_sidecar(sidecar).get("RepetitionTime")) is not None:
+    sidecar, recorded = find_recorded_repetition_time(path)
+    if sidecar:
         with translate_read_errors(sidecar, "a JSON sidecar", "Check its RepetitionTime."):
-            tr = float(recorded)
+            tr = float(str(recorded))
         source = f"{sidecar.name} gives {tr:g} seconds"
     else:
         step = float(str(image.header["pixdim"][4]))  # 0.72 rather than its float32 approximation

@@ -4,11 +4,9 @@ import sys
 from dataclasses import dataclass
 
 from connectra.exceptions import InputError
+from connectra.io.discovery.sidecars import MAX_TR, MIN_TR
+from connectra.io.readers.motion import ROTATIONS, TRANSLATIONS
 
-TRANSLATIONS = ("trans_x", "trans_y", "trans_z")
-ROTATIONS = ("rot_x", "rot_y", "rot_z")
-# In seconds. A repetition time outside this range is in another unit.
-MIN_TR, MAX_TR = 0.05, 30.0
 _FRACTION_RANGE = (0, 1, "a fraction up to 1")
 _CUTOFF_RANGE = (1e-4, 10, "a frequency from 0.0001 to 10 Hz")
 _RANGES: dict[str, tuple[float, float, str]] = {

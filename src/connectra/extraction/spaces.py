@@ -13,9 +13,12 @@ _SCANNER_SPACE_CODE = 1
 _ADULT_MNI_SPACE = re.compile(r"MNI(152.*|305|Colin27)?|IXI549Space", re.I)
 
 
-def check_same_space(image: Path, atlas: Path) -> None:
-    """Raise `InputError` if file names or headers put `image` and `atlas` in different spaces."""
-    image_space, atlas_space = get_entity(image, "space"), get_entity(atlas, "space|tpl")
+def check_same_space(image: Path, atlas: Path, template: str | None = None) -> None:
+    """Raise `InputError` if file names or headers put `image` and `atlas` in different spaces.
+
+    `template` is the space of an atlas that was fetched by name.
+    """
+    image_space, atlas_space = get_entity(image, "space"), template or _get_atlas_space(atlas)
     atlas_subject = get_entity(atlas, "sub")
     if atlas_subject and (not atlas_space or has_native_space_label(atlas)):
         is_aligned = atlas_subject == get_entity(image, "sub") and (
@@ -42,3 +45,8 @@ def check_same_space(image: Path, atlas: Path) -> None:
             "these are, set `assume_aligned`.",
             "assume_aligned",
         )
+
+
+def _get_atlas_space(atlas: Path) -> str | None:
+    """Return the space in the atlas's BIDS entities, or MNI152 for a name such as X_FSLMNI152."""
+    return get_entity(atlas, "space|tpl") or ("MNI152" if "MNI152" in atlas.name.upper() else None)

@@ -1,5 +1,7 @@
 """Combination of the runs of a session into one scan."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from connectra.data.exclusions import Exclusion, ExclusionCode
@@ -11,7 +13,7 @@ from connectra.data.matrices import (
 )
 from connectra.data.provenance import Provenance
 from connectra.data.regions import align_scans
-from connectra.data.scans import Scan, find_duplicates, join_runs
+from connectra.data.scans import find_duplicates, join_runs
 from connectra.exceptions import InputError
 from connectra.io.discovery.file_names import ScanEntry
 from connectra.io.readers.raw_scan import RawScan
@@ -44,7 +46,7 @@ def combine_runs(
     are_series: bool,
     kind: str | None,
     notes: list[str],
-) -> tuple[list[Scan], str | None]:
+) -> tuple[list[RawScan], str | None]:
     """Return one scan per session, and the kind of value that the scans hold.
 
     Series are standardized separately and concatenated. Matrices are averaged as correlations.
@@ -73,7 +75,16 @@ def combine_runs(
         check_not_thresholded(stack, sources)
         parts = np.split(stack, np.cumsum([len(group) for group in runs])[:-1])
         arrays, kind = [part.mean(axis=0) for part in parts], "correlation"
-    return [Scan(x, g[0].names, g[0].source) for x, g in zip(arrays, runs, strict=True)], kind
+    counts = [combine_volume_counts([scan.volume_count for scan in group]) for group in runs]
+    return [
+        RawScan(values, group[0].names, group[0].source, volume_count=count)
+        for values, group, count in zip(arrays, runs, counts, strict=True)
+    ], kind
+
+
+def combine_volume_counts(counts: Sequence[float]) -> float:
+    """Return k^2 / sum(1 / T_i), the length with the variance of the mean of k runs' matrices."""
+    return len(counts) ** 2 / np.sum(1 / np.maximum(counts, 1))
 
 
 def _check_distinct_runs(runs: list[ScanEntry], scans: dict[ScanEntry, RawScan]) -> None:

@@ -6,12 +6,13 @@ import numpy as np
 import pandas as pd
 
 from connectra.data.provenance import Provenance
-from connectra.data.scans import Scan
 from connectra.design.columns import normalize_heading
 from connectra.exceptions import InputError
 from connectra.io.discovery import sidecars
 from connectra.io.discovery.file_names import ScanEntry
 from connectra.io.readers.formats import compute_checksum
+from connectra.io.readers.raw_scan import RawScan
+from connectra.io.runs import combine_volume_counts
 from connectra.io.table_join import SESSION_HEADINGS, Session, normalize_session
 from connectra.io.tables.participants import infer_column_types, read_participants
 
@@ -29,13 +30,19 @@ def build_scan_table(
     additions = _read_sessions_files(sessions, table_directories, provenance)
     if len(set(labels)) > 1 and headings.isdisjoint(SESSION_HEADINGS):
         additions["session"] = [label and f"ses-{label}" for label in labels]
-    if (
-        "meanfd" not in headings
-        and "mean_fd" not in additions
-        and sessions[0].runs[0].pipeline == "bids"
-    ):
+    recorded = headings | set(map(normalize_heading, additions.columns))
+    if "meanfd" not in recorded:
         displacements = (map(sidecars.read_mean_displacement, session.runs) for session in sessions)
         additions["mean_fd"] = [np.mean(list(values)) for values in displacements]
+    if "repetitiontime" not in recorded:
+        additions["repetition_time"] = [
+            _read_repetition_time(session, table_directories) for session in sessions
+        ]
+    if any(sidecars.find_motion_mask(session.runs[0]) for session in sessions):
+        provenance.notes.append(
+            "The volumes of series are censored by their motion_mask.mat, at the framewise "
+            f"displacement threshold closest to {sidecars.MOTION_MASK_THRESHOLD} mm."
+        )
     for name, values in additions.dropna(axis="columns", how="all").items():
         if normalize_heading(name) not in headings:
             rows[name] = values
@@ -44,17 +51,14 @@ def build_scan_table(
 
 
 def read_volume_counts(
-    sessions: list[Session], matrices: list[Scan], is_stack: bool
+    sessions: list[Session], matrices: list[RawScan], is_stack: bool
 ) -> np.ndarray | None:
     """Return the length (n_scans,) of each session's matrices, or None if it is not recorded."""
-    if is_stack:
-        return None
-    region_count = len(matrices[0].values)
-    counts = [[sidecars.read_volume_count(run, region_count) for run in s.runs] for s in sessions]
-    # The mean of k correlations from T_i volumes has the variance of one from k^2 / sum(1 / T_i).
-    lengths = np.array(
-        [len(runs) ** 2 / np.sum(1 / np.maximum(runs, 1)) for runs in counts]
-    ).round()
+    region_count, lengths = len(matrices[0].values), np.array([m.volume_count for m in matrices])
+    for index in () if is_stack else np.flatnonzero(np.isnan(lengths)):
+        counts = [sidecars.read_volume_count(run, region_count) for run in sessions[index].runs]
+        lengths[index] = combine_volume_counts(counts)
+    lengths = lengths.round()
     is_missing = np.isnan(lengths)
     if is_missing.any() and len(set(lengths[~is_missing])) > 1:
         raise InputError(
@@ -64,6 +68,12 @@ def read_volume_counts(
             "volumes",
         )
     return None if is_missing.any() else lengths.astype(int)
+
+
+def _read_repetition_time(session: Session, dataset_roots: list[Path]) -> float:
+    """Return the mean over the runs that record one, rounded to a millisecond."""
+    times = [sidecars.read_repetition_time(run, dataset_roots) for run in session.runs]
+    return np.nan if np.isnan(times).all() else round(float(np.nanmean(times)), 3)
 
 
 def _read_sessions_files(

@@ -27,7 +27,7 @@ from connectra.extraction.settings import ExtractionSettings
 from connectra.extraction.signals import estimate_memory, extract_region_signals
 from connectra.extraction.spaces import check_same_space
 from connectra.io.tables.atlases import find_label_table, read_atlas, resolve_atlas_image
-from connectra.io.tables.named_atlases import is_atlas_name
+from connectra.io.tables.named_atlases import fetch_atlas, is_atlas_name
 from connectra.results.output_directory import OutputDirectory
 from connectra.results.publication import check_path_conflicts
 from connectra.results.schema.auxiliary import ExtractionFindings, ExtractionOptions
@@ -118,6 +118,7 @@ def stage_series(
     start_time = time.perf_counter()
     settings = ExtractionSettings(**{k: value for k, value in options.items() if value is not None})
     atlas_image = AtlasImage(resolve_atlas_image(atlas))
+    template = fetch_atlas(str(atlas), "atlas").template if is_atlas_name(atlas) else None
     regions = regions or (atlas if is_atlas_name(atlas) else None)
     region_table, notes = _name_regions(atlas_image, regions)
     images = find_images([bold] if isinstance(bold, str | Path) else bold, atlas_image.path)
@@ -129,7 +130,9 @@ def stage_series(
 
     rows, checksums = {}, {str(atlas_image.path): atlas_image.checksum}
     with Runner(jobs, scheduler, directory.checkpoints, progress) as runner:
-        scans, failures = _read_scans(dict(zip(stems, images, strict=True)), atlas_image, settings)
+        scans, failures = _read_scans(
+            dict(zip(stems, images, strict=True)), atlas_image, template, settings
+        )
         parcels = _check_memory(scans, atlas_image, 0 if scheduler else runner.workers)
         names, shared = list(scans), (atlas_image, settings)
         for index, arrays in runner.stream(
@@ -200,14 +203,14 @@ def _name_regions(atlas: AtlasImage, regions: str | Path | None) -> tuple[pd.Dat
 
 
 def _read_scans(
-    images: dict[str, Path], atlas: AtlasImage, settings: ExtractionSettings
+    images: dict[str, Path], atlas: AtlasImage, template: str | None, settings: ExtractionSettings
 ) -> tuple[dict[str, BoldScan], Failures]:
     """Read each image's metadata, and separate the usable scans from the others."""
     scans, failures = {}, {}
     for name, image in images.items():
         try:
             if not settings.assume_aligned:
-                check_same_space(image, atlas.path)
+                check_same_space(image, atlas.path, template)
             scan = read_scan(image, settings)
             atlas.check_scale(scan.grid, image)
             scans[name] = scan

@@ -2,6 +2,8 @@
 
 import json
 import re
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -9,15 +11,21 @@ import pandas as pd
 
 from connectra.data.exclusions import Exclusion, ExclusionCode
 from connectra.exceptions import InputError
+from connectra.io.discovery import acquisitions
 from connectra.io.discovery.file_names import ScanEntry
-from connectra.io.readers.formats import read_scans
+from connectra.io.readers import motion
+from connectra.io.readers.formats import get_format_suffix, read_scans
+from connectra.io.readers.matlab import read_motion_mask
 from connectra.io.readers.raw_scan import RawScan, translate_read_errors
 from connectra.results.tsv import unescape_cell
 
 HASH_SUFFIX = re.compile(r"_hash-[\w+]+$")  # appended to labels by XCP-D's multiverse layout
-_DERIVED_PARTS = re.compile(
-    r"_(space|cohort|res|den|atlas|seg|stat|meas|measure|desc)-[^_]+|_[a-z]+$"
-)
+# In seconds. A repetition time outside this range is in another unit.
+MIN_TR, MAX_TR = 0.05, 30.0
+# In mm. By default, ABCD-BIDS excludes volumes above this displacement from its regression.
+MOTION_MASK_THRESHOLD = 0.3
+_SERIES_FILE = r"(^|_)timeseries\.|^ROISignals_|\.ptseries\.nii$|\.netts$"
+_DISPLACEMENT_TABLE = r"_(motion|desc-confounds_(timeseries|regressors))\.tsv$"
 _ANALYSIS_KINDS = ("inspect", "regress", "classify", "decode", "predict")
 
 
@@ -43,13 +51,13 @@ def apply_order_key(entry: ScanEntry, scan: RawScan) -> None:
 
 
 def apply_censoring(entry: ScanEntry, scan: RawScan) -> None:
-    """Set the volumes that XCP-D censored, and either removed or interpolated, to NaN in place."""
-    retained = _read_retained_volumes(entry) if entry.pipeline == "bids" else None
-    if retained is None:
+    """Set the volumes that XCP-D or ABCD-BIDS censored, whether removed or not, to NaN in place."""
+    if (path := _find_censoring_file(entry)) is None:
         return
+    retained = _read_retained_volumes(path)
     if len(scan.values) not in (len(retained), retained.sum()):
         raise InputError(
-            f"{entry.path} has {len(scan.values)} volumes, but its outliers.tsv retains "
+            f"{entry.path} has {len(scan.values)} volumes, but {path.name} retains "
             f"{retained.sum()} of {len(retained)}. One of the files may be truncated."
         )
     values = np.full((len(retained), scan.values.shape[1]), np.nan)
@@ -61,14 +69,17 @@ def read_volume_count(entry: ScanEntry, region_count: int) -> float:
     """Return the number of volumes that a matrix was computed from, or NaN if it is unrecorded."""
     if match := re.search(r"_desc-(\d+)volumes", entry.stem):  # XCP-D's subset of fixed length
         return int(match[1])
-    if (retained := _read_retained_volumes(entry)) is not None:
-        return retained.sum()
-    stem = _get_series_stem(entry)
-    series_path = entry.path.with_name(entry.path.name.replace(entry.stem, stem))
-    if stem != entry.stem and series_path.is_file():
-        values = read_scans(series_path)[0][0].values
-        time_axis = int(values.shape[1] != region_count)
-        return np.nan_to_num(values).any(axis=1 - time_axis).sum()
+    if re.search(r"_censor-\d+min", entry.stem):  # ABCD-BIDS's subset of fixed duration
+        return np.nan
+    if path := _find_censoring_file(entry):
+        match = re.search(r"_thresh-fd(\d)p(\d+)", entry.stem)
+        threshold = float(".".join(match.groups())) if match else MOTION_MASK_THRESHOLD
+        return _read_retained_volumes(path, threshold).sum()
+    if path := _find_series_file(entry):
+        with suppress(InputError):  # the series is not an input, and only its length is lost
+            values = read_scans(path)[0][0].values
+            time_axis = int(values.shape[1] != region_count)
+            return np.nan_to_num(values).any(axis=1 - time_axis).sum()
     metadata = _read_numeric_metadata(entry)
     scrubbed_count = metadata.get("NumberOfVolumesDiscardedByMotionScrubbing", 0)
     return metadata.get("NumberOfVolumes", np.nan) - scrubbed_count
@@ -80,8 +91,49 @@ def read_mean_displacement(entry: ScanEntry) -> float:
     for key in ("MeanFramewiseDisplacement", "FDMean"):  # giga_connectome and extract; HALFpipe
         if key in metadata:
             return metadata[key]
-    path = _find_xcp_d_table(entry, "motion.tsv", "desc-filtered_motion.tsv")
-    return _read_volume_column(path, "framewise_displacement").mean() if path else np.nan
+    if path := find_motion_mask(entry):
+        return read_motion_mask(path, MOTION_MASK_THRESHOLD)[1]
+    if path := find_motion_file(entry.path, motion.CPAC_DISPLACEMENT_FILE):
+        return motion.read_motion(path)[motion.DISPLACEMENT].mean()
+    path = _find_bids_table(entry, _DISPLACEMENT_TABLE)
+    return _read_volume_column(path, motion.DISPLACEMENT).mean() if path else np.nan
+
+
+def read_repetition_time(entry: ScanEntry, dataset_roots: Sequence[Path]) -> float:
+    """Return the scan's repetition time in seconds, or NaN if it is unrecorded."""
+    _, value = find_recorded_repetition_time(entry.path, dataset_roots)
+    seconds = float(pd.to_numeric(str(value), errors="coerce"))
+    metadata = _read_numeric_metadata(entry) if np.isnan(seconds) else {}
+    if frequency := metadata.get("SamplingFrequency"):
+        # giga_connectome writes it in Hz. HALFpipe, which writes FDMean, stores seconds in it.
+        seconds = frequency if "FDMean" in metadata else 1 / frequency
+    if np.isnan(seconds) and get_format_suffix(entry.path.name) == ".ptseries.nii":
+        seconds = _read_cifti_step(entry.path)
+    seconds /= 1000 if seconds > MAX_TR else 1  # milliseconds
+    return seconds if MIN_TR <= seconds <= MAX_TR else np.nan
+
+
+def find_recorded_repetition_time(
+    path: Path, dataset_roots: Sequence[Path] = ()
+) -> tuple[Path | None, object]:
+    """Return the most specific JSON sidecar of `path` with a RepetitionTime, and that value."""
+    for sidecar in acquisitions.iter_inherited_sidecars(path, dataset_roots):
+        if (value := read_json_sidecar(sidecar).get("RepetitionTime")) is not None:
+            return sidecar, value
+    return None, None
+
+
+def find_motion_mask(entry: ScanEntry) -> Path | None:
+    """Find the scan's ABCD-BIDS motion mask."""
+    return acquisitions.find_volume_table(entry.path, r"_(motion|bold)_mask\.mat$")
+
+
+def find_motion_file(path: Path, preferred_pattern: str) -> Path | None:
+    """Find a C-PAC motion file of the scan at `path`, or the HCP file in its run's directory."""
+    patterns = (preferred_pattern, motion.CPAC_PARAMETERS_FILE, motion.CPAC_DISPLACEMENT_FILE)
+    paths = [acquisitions.find_volume_table(path, pattern) for pattern in dict.fromkeys(patterns)]
+    paths.append(path.with_name(motion.HCP_MOTION_FILE))
+    return next((candidate for candidate in paths if candidate and candidate.is_file()), None)
 
 
 def find_extraction_directory(root: Path) -> Path | None:
@@ -117,46 +169,52 @@ def _read_run_record(directory: Path) -> dict:
     return record if "format_version" in record else {}
 
 
-def _get_series_stem(entry: ScanEntry) -> str:
-    """Return the stem of the series file that corresponds to a matrix file."""
-    if entry.pipeline == "dpabi":
-        return re.sub(r"^ROICorrelation(_FisherZ)?_", "ROISignals_", entry.stem)
-    stem = re.sub(r"_meas-[^_]+|_desc-(correlation|covariance)(?=_)", "", entry.stem)
-    return re.sub(r"_[a-z]+$", "_timeseries", stem)
+def _find_series_file(matrix: ScanEntry) -> Path | None:
+    name = acquisitions.parse_file_name(matrix.path)
+    for path, _, processing in acquisitions.list_siblings(name, _SERIES_FILE):
+        is_series = get_format_suffix(path.name) not in (None, ".pconn.nii")
+        if is_series and processing == name.processing and path.name != matrix.path.name:
+            return path
+    return None
 
 
 def _read_numeric_metadata(entry: ScanEntry) -> dict[str, float]:
-    """Merge the JSON sidecars of the acquisition, the series and the file, the last winning."""
-    series_stem = _get_series_stem(entry)
-    stems = dict.fromkeys((re.sub(r"_(atlas|seg)-[^_]+", "", series_stem), series_stem, entry.stem))
-    items = (
-        item
-        for stem in stems
-        for item in read_json_sidecar(entry.path.with_name(f"{stem}.json")).items()
-    )
+    """Merge the scan's JSON sidecars. The most specific one takes precedence."""
+    paths = reversed(acquisitions.list_json_sidecars(entry.path))
+    items = (item for path in paths for item in read_json_sidecar(path).items())
     return {key: float(value) for key, value in items if isinstance(value, int | float)}
 
 
-def _read_retained_volumes(entry: ScanEntry) -> np.ndarray | None:
-    path = _find_xcp_d_table(entry, "outliers.tsv", "desc-dcan_outliers.tsv")
-    if path is None:
-        return None
-    censored = _read_volume_column(path, "denoising", "framewise_displacement")
+def _read_cifti_step(path: Path) -> float:
+    from nibabel import cifti2
+
+    with translate_read_errors(path, "CIFTI-2"):
+        axis = cifti2.Cifti2Image.from_filename(path).header.get_axis(0)
+    return axis.step if isinstance(axis, cifti2.SeriesAxis) and axis.unit == "SECOND" else np.nan
+
+
+def _find_censoring_file(entry: ScanEntry) -> Path | None:
+    return _find_bids_table(entry, r"_outliers\.tsv$") or find_motion_mask(entry)
+
+
+def _read_retained_volumes(path: Path, threshold: float = MOTION_MASK_THRESHOLD) -> np.ndarray:
+    if path.suffix == ".mat":
+        return read_motion_mask(path, threshold)[0]
+    censored = _read_volume_column(path, "denoising", motion.DISPLACEMENT)
     if not censored.isin((0, 1)).all():
         raise InputError(f"Expected a column of 0 and 1 in {path}, as XCP-D writes it.")
     return censored.to_numpy() == 0
 
 
-def _find_xcp_d_table(entry: ScanEntry, *suffixes: str) -> Path | None:
-    acquisition = _DERIVED_PARTS.sub("", entry.stem)
-    paths = (entry.path.with_name(f"{acquisition}_{suffix}") for suffix in suffixes)
-    return next((path for path in paths if path.is_file()), None)
+def _find_bids_table(entry: ScanEntry, pattern: str) -> Path | None:
+    return acquisitions.find_volume_table(entry.path, pattern) if entry.pipeline == "bids" else None
 
 
 def _read_volume_column(path: Path, *names: str) -> pd.Series:
     """Return the first column in `names`, else the table's only column, else NaN values."""
     table = _read_tsv(path).rename(columns=lambda name: HASH_SUFFIX.sub("", name))
-    fallback = table.columns[0] if len(table.columns) == 1 else names[0]
+    has_fallback = len(table.columns) == 1 and "confounds" not in path.name
+    fallback = table.columns[0] if has_fallback else names[0]
     name = next((name for name in names if name in table), fallback)
     with translate_read_errors(path, "a table of volumes"):
         return table.reindex(columns=[name])[name].astype(float)

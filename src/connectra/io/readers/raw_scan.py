@@ -1,5 +1,6 @@
 """The result type and the error handling that all readers share."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -24,12 +25,15 @@ class RawScan(Scan):
         The kind of matrix, if the format states it.
     id : str or None
         The scan's ID, if it is part of a stack that has IDs.
+    volume_count : float
+        The number of volumes behind a matrix, or NaN if its file does not state it.
     """
 
     row_labels: tuple[str, ...] | None = None
     is_oriented: bool = False
     kind: str | None = None
     id: str | None = None
+    volume_count: float = math.nan
 
     def transpose(self) -> None:
         """Swap the axes and their labels in place, so that the columns are the regions."""
