@@ -2,6 +2,7 @@ import logging
 import threading
 
 import numpy as np
+import psutil
 import pytest
 from threadpoolctl import threadpool_info
 
@@ -157,3 +158,12 @@ def test_require_memory_logs_large_and_rejects_excessive_requests(monkeypatch, c
     assert caplog.messages == ["The fit needs about 2.5 GB of memory."]
     with pytest.raises(InputError, match=r"The fit needs about 30.0 GB .* Use SLOPE\.$"):
         require_memory(30e9, "The fit", "Use SLOPE.")
+
+
+@pytest.mark.skipif(not hasattr(psutil, "RLIMIT_AS"), reason="the limit is not enforced")
+def test_address_space_limit_is_honoured(monkeypatch):
+    limit = psutil.Process().memory_info().vms + 500_000_000
+    monkeypatch.setattr(psutil.Process, "rlimit", lambda *_: (limit, psutil.RLIM_INFINITY))
+    require_memory(4e8, "The fit", "")
+    with pytest.raises(InputError, match=r"0\.6 GB of memory, but 0\.5 GB is available"):
+        require_memory(6e8, "The fit", "")

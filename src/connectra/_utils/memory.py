@@ -13,8 +13,13 @@ logger = logging.getLogger(__name__)
 def get_memory_limit(
     membership_file: Path = Path("/proc/self/cgroup"), cgroup_root: Path = Path("/sys/fs/cgroup")
 ) -> int:
-    """Return the physical memory in bytes, or the lower cgroup limit of a container or SLURM."""
+    """Return the physical memory in bytes, or a lower limit of a cgroup or of ``ulimit -v``."""
     limits = [psutil.virtual_memory().total]
+    if hasattr(psutil, "RLIMIT_AS"):  # macOS and Windows do not enforce it
+        process = psutil.Process()
+        address_space, usage = process.rlimit(psutil.RLIMIT_AS)[0], process.memory_info()
+        if address_space != psutil.RLIM_INFINITY:  # mapped but non-resident pages count against it
+            limits.append(address_space - (usage.vms - usage.rss))
     for line in membership_file.read_text().splitlines() if membership_file.exists() else []:
         cgroup = Path(line.split(":", 2)[2].lstrip("/"))
         for ancestor in (cgroup, *cgroup.parents):

@@ -21,6 +21,7 @@ _SENTINEL = re.compile(r"-?((\d)\2{2,}|9+[5-9]|77|88|9)(\.9+)?|-\d")
 _MIN_ROWS_FOR_RANGE = 10
 # Grades such as +, ++, +/- and 1+. In a column that has one, - and -- are grades too.
 _POSITIVE_GRADE = re.compile(r"[-/( ]*[+±][-+/) ]*|1\+")
+_RAW_CALL = re.compile(r"\s*raw\(\s*`?(.+?)`?\s*\)\s*")
 _NUMBER_WITH_UNIT = r"[<>~]?[-+]?\d+(?:[.,]\d+)?\s*\D{1,7}"
 _MAX_LEVELS_WITH_UNIT = 10
 _WORD_SEPARATOR = re.compile(r"(?<=[^\W\d_])[_-](?=[^\W\d_])")
@@ -36,6 +37,7 @@ _ABBREVIATIONS = (
 
 def find_column(participants: pd.DataFrame, name: str) -> pd.Series:
     """Return the column `name`, ignoring letter case and spaces if there is no exact match."""
+    name = unwrap_raw(participants, name)
     names = [str(column) for column in participants.columns.tolist()]
     matches = [i for i, column in enumerate(names) if column == name] or [
         i
@@ -55,6 +57,27 @@ def find_column(participants: pd.DataFrame, name: str) -> pd.Series:
 def has_column(participants: pd.DataFrame, name: str) -> bool:
     """Return whether a column matches `name`, ignoring letter case and spaces."""
     return _fold_case_and_spaces(name) in map(_fold_case_and_spaces, participants.columns)
+
+
+def unwrap_raw(participants: pd.DataFrame, name: str) -> str:
+    """Return ``x`` for the name ``raw(x)``, which selects the column x without checks for codes."""
+    match = _RAW_CALL.fullmatch(name)
+    return match[1] if match and not has_column(participants, name) else name
+
+
+def find_sentinel_codes(numbers: pd.Series) -> np.ndarray:
+    """Return a mask of the codes such as 999 that lie far outside the range of other `numbers`."""
+    candidates = numbers[numbers == numbers.round(3)].unique()
+    codes = [value for value in candidates if _SENTINEL.fullmatch(_format_level(value))]
+    others = numbers[~numbers.isin(codes)].dropna()
+    if not codes or len(others) < _MIN_ROWS_FOR_RANGE:
+        return np.zeros(len(numbers), dtype=bool)
+    low, high = others.min(), others.max()
+    lower_limit = low - max(high - low, abs(low) / 2, 1)
+    upper_limit = high + max(high - low, abs(high) / 2, 1)
+    if low >= 0:  # -7, -8 and -9 are codes in any column that is otherwise non-negative
+        lower_limit = max(lower_limit, min(0, low - _MIN_NEGATIVE_CODE_DISTANCE))
+    return ((numbers < lower_limit) | (numbers > upper_limit)).to_numpy()
 
 
 def normalize_heading(heading: object) -> str:
@@ -140,7 +163,7 @@ def parse_variable(participants: pd.DataFrame, column: str, check_codes: bool = 
     numbers = _coerce_numeric(values).where(is_present)
     is_text = is_present & ~np.isfinite(numbers)
     if not is_text.any():
-        if check_codes:
+        if check_codes and unwrap_raw(participants, column) == column:
             _check_sentinel_codes(participants, numbers)
         return numbers
     if _is_text_column(values[is_text].astype(str), numbers[~is_text].dropna()):
@@ -239,22 +262,14 @@ def _is_text_column(text: pd.Series, numbers: pd.Series) -> bool:
 
 def _check_sentinel_codes(participants: pd.DataFrame, numbers: pd.Series) -> None:
     """Raise `InputError` if a value such as 999 lies far outside the range of the others."""
-    candidates = numbers[numbers == numbers.round(3)].unique()
-    codes = [value for value in candidates if _SENTINEL.fullmatch(_format_level(value))]
-    others = numbers[~numbers.isin(codes)].dropna()
-    if not codes or len(others) < _MIN_ROWS_FOR_RANGE:
-        return
-    low, high = others.min(), others.max()
-    lower_limit = low - max(high - low, abs(low) / 2, 1)
-    upper_limit = high + max(high - low, abs(high) / 2, 1)
-    if low >= 0:  # -7, -8 and -9 are codes in any column that is otherwise non-negative
-        lower_limit = max(lower_limit, min(0, low - _MIN_NEGATIVE_CODE_DISTANCE))
-    if rows := np.flatnonzero((numbers < lower_limit) | (numbers > upper_limit)).tolist():
+    is_code = find_sentinel_codes(numbers)
+    if rows := np.flatnonzero(is_code).tolist():
+        low, high = numbers[~is_code].agg(["min", "max"])
         cells = [f"{numbers.iloc[row]:.12g} for {describe_row(participants, row)}" for row in rows]
         raise InputError(
             f"Column '{numbers.name}' has {format_truncated_list(cells, 5)}, far outside its other "
             f"values ({low:g} to {high:g}). Replace missing-value codes with n/a; if these are "
-            f"measurements, write raw({quote_name(str(numbers.name))}) in the formula."
+            f"measurements, write raw({quote_name(str(numbers.name))}) in place of the column."
         )
 
 

@@ -10,7 +10,8 @@ from msgspec.structs import replace
 from connectra._utils.text import format_truncated_list
 from connectra.braingnn.device import resolve_device
 from connectra.data.exclusions import ExclusionCode
-from connectra.design.columns import match_level, parse_factor
+from connectra.design.columns import match_level, parse_factor, unwrap_raw
+from connectra.design.target_columns import check_class_codes
 from connectra.evaluation.baselines import CLASS_BASELINES
 from connectra.evaluation.splits import MIN_TRAINING_UNITS, Labels
 from connectra.exceptions import InputError
@@ -62,7 +63,8 @@ def classify(
         The scans and their participants table. Several cohorts are atlases of the same scans, named
         by the dict's keys or by their files.
     target : str
-        The column that holds the classes.
+        The column that holds the classes. A class such as 999 is an error, unless `positive` or
+        `negative` names it or the column is written as ``"raw(group)"``.
     positive : str or number, optional
         The value of `target` for the positive one of two classes. Without it, every value of a
         `target` that has three or more is a class.
@@ -131,12 +133,18 @@ def classify(
         seed=seed,
         device=str(resolve_device(device)),
     )
-    cohorts = prepare_holdout(AtlasCohorts.from_input(cohort).align_scans(), options)
+    cohorts = AtlasCohorts.from_input(cohort).align_scans()
+    options = replace(options, target=unwrap_raw(cohorts.first.participants, target))
+    cohorts = prepare_holdout(cohorts, options)
     values = parse_factor(cohorts.first.participants, target)
+    if negative is None:
+        named = [] if positive is None else [match_level(values, positive)]
+        check_class_codes(cohorts.first.participants, target, values, named)
     training_values = values[~find_held_out_scans(cohorts.first, holdout)]
-    classes = _select_classes(training_values, target, positive, negative)
+    classes = _select_classes(training_values, options.target, positive, negative)
     cohorts = cohorts.exclude_rows(
-        _list_unused_levels(values, training_values, target, classes), ExclusionCode.UNUSED_LEVEL
+        _list_unused_levels(values, training_values, options.target, classes),
+        ExclusionCode.UNUSED_LEVEL,
     )
     if len(classes) == 2:
         options = replace(options, negative=classes[0], positive=classes[1])

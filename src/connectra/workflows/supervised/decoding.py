@@ -4,10 +4,12 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+from msgspec.structs import replace
 
 from connectra._utils.text import format_truncated_list
 from connectra.braingnn.device import resolve_device
-from connectra.design.columns import parse_variable
+from connectra.design.columns import unwrap_raw
+from connectra.design.target_columns import parse_numeric_target
 from connectra.evaluation.baselines import VALUE_BASELINES
 from connectra.evaluation.splits import Labels
 from connectra.exceptions import InputError
@@ -52,7 +54,8 @@ def decode(
     cohort : Cohort, or a list or dict of Cohort
         The scans and their participants table. Several cohorts are atlases of the same scans.
     target : str
-        The numeric column to predict.
+        The numeric column to predict. A value far outside the others is an error, unless the column
+        is written as ``"raw(age)"``.
     holdout : str, optional
         A condition, such as ``"release == 'Validation'"``. Every model is trained on the other
         scans and scored once on these. `folds` of the other scans then fit the residual correction.
@@ -85,8 +88,11 @@ def decode(
         seed=seed,
         device=str(resolve_device(device)),
     )
-    cohorts = prepare_holdout(AtlasCohorts.from_input(cohort).align_scans(), options)
-    _check_continuous(parse_variable(cohorts.first.participants, target).dropna(), target)
+    cohorts = AtlasCohorts.from_input(cohort).align_scans()
+    options = replace(options, target=unwrap_raw(cohorts.first.participants, target))
+    cohorts = prepare_holdout(cohorts, options)
+    values = parse_numeric_target(cohorts.first.participants, target)
+    _check_continuous(values.dropna(), options.target)
     task = Task(DecodingResult, VALUE_BASELINES, _summarize_values, corrects_residuals=True)
     sample = build_sample(cohorts, ContinuousTarget(), options)
     return evaluate_models(task, sample, Execution(jobs, scheduler, checkpoints, progress))
