@@ -9,6 +9,7 @@ import pytest
 from connectra import Cohort, InputError, load_cohort, load_result, predict, regress, to_fisher
 from connectra.connectome.combat import ComBat
 from connectra.connectome.fisher import build_symmetric_matrix, extract_lower_triangle
+from connectra.inference.partial_test import run_partial_test
 from connectra.results.output_directory import OutputDirectory
 from connectra.results.schema.record import FilterSummary
 
@@ -135,14 +136,17 @@ def test_harmonize_omits_the_tested_term_and_keeps_site(cohort, adjust):
     arguments = table["site"].to_numpy(), table[["age"]].to_numpy()
     design = pd.get_dummies(table[["dx", "site", "age"]], columns=["dx", "site"], drop_first=True)
     solver = np.linalg.pinv(design.assign(one=1).to_numpy(float))[1:3]
-    z = np.arctanh(extract_lower_triangle(cohort.correlations))
-    expected = solver @ np.tanh(ComBat.fit(z, *arguments).transform(z, *arguments))
-    np.testing.assert_allclose(result.edges["delta_r"], expected.ravel(), atol=1e-6)
+    r, fisher = extract_lower_triangle(cohort.correlations), to_fisher(cohort.networks)
+    # Least squares on the data before ComBat is unbiased. The tests see the harmonised data.
+    np.testing.assert_allclose(result.edges["delta_r"], (solver @ r).ravel(), atol=1e-6)
+    np.testing.assert_allclose(result.edges["estimate"], (solver @ fisher).ravel(), atol=1e-9)
 
     tensors = result.model.tensors
     stored = ComBat.from_arrays({key[7:]: tensors[key] for key in tensors if "combat." in key})
-    expected = solver @ stored.transform(to_fisher(cohort.networks), *arguments)
-    np.testing.assert_allclose(result.edges["estimate"], expected.ravel(), atol=1e-9)
+    harmonized = ComBat.fit(fisher, *arguments).transform(fisher, *arguments)
+    np.testing.assert_allclose(stored.transform(fisher, *arguments), harmonized, atol=1e-9)
+    expected = run_partial_test(harmonized, design.to_numpy(float), {"dx": [1, 2]}, flips=0).t
+    np.testing.assert_allclose(result.edges["t"], expected.ravel(), atol=1e-3)
     assert result.model.config["harmonize"] == {"column": "site", "covariates": ["age"]}
     assert "harmonised" in predict(result, table[["dx"]]).notes[-1]
 
