@@ -8,6 +8,7 @@ from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import LinearRegression
 
 from connectra import BrainGNN, InputError
+from connectra.braingnn.amplitudes import describe_zscored_scans
 from connectra.braingnn.kernel_ridge import ViewKernelRidge
 from connectra.braingnn.scans import prepare_scans
 from connectra.braingnn.scores import VIEW_WEIGHTS
@@ -78,8 +79,25 @@ def test_tangent_features_of_two_matrices_are_opposite():
 def test_amplitude_is_used_only_if_every_training_scan_has_it():
     assert "amplitude" not in fit_views([*SERIES[1:], TRUTH.series[0]]).atlases[0]
     assert "amplitude" not in fit_views(planted_cohort(n_subjects=8).series[:, :40]).atlases[0]
-    with pytest.raises(InputError, match="z-scored regions"):
-        fit_views(SERIES).transformer.transform(TRUTH.series[:1])
+
+
+def test_zscored_test_scan_changes_no_other_view_and_is_named():
+    ids = [f"sub-{i}" for i in range(40)]
+    intact = prepare_scans(SERIES, ids=ids)
+    mixed = prepare_scans([*SERIES[:39], TRUTH.series[39]], ids=ids)
+    transformers = [fit_views(scans.take_rows(slice(30))).transformer for scans in (intact, mixed)]
+    np.testing.assert_equal(transformers[1].arrays, transformers[0].arrays)
+    expected, actual = (transformers[1].transform(x).to_numpy()[0] for x in (intact, mixed))
+    assert_array_equal(actual["amplitude"][:39], expected["amplitude"][:39])
+    assert not actual["amplitude"][39].any()
+    assert "z-scored regions: sub-39." in describe_zscored_scans(mixed)[0]
+    assert (
+        describe_zscored_scans(intact) == describe_zscored_scans(prepare_scans(TRUTH.series)) == []
+    )
+    model = BrainGNN(max_epochs=1).fit(mixed.take_rows(slice(30)), TRUTH.labels[:30])
+    assert model.predict(mixed.take_rows(slice(30, 39))).shape == (9,)
+    with pytest.raises(InputError, match=r"z-scored regions: sub-39\."):
+        model.predict(mixed)
 
 
 def test_band_views_are_omitted_for_low_pass_filtered_series():

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from connectra._utils.parallel import limit_native_threads
+from connectra.braingnn.amplitudes import check_amplitudes
 from connectra.braingnn.model import Model, ModelOutput, convert_outputs, load_network
 from connectra.braingnn.regional import RegionalNet
 from connectra.braingnn.regional_training import train_regional_network
@@ -32,6 +33,11 @@ class RegionalModel(Model):
     ) -> tuple[np.ndarray, list[Tensor], list[Tensor]]:
         """Compute the views of `scans`, and apply `network` to them."""
         return _run_on_views(network, self.transformer.transform(scans, confounds, device))
+
+    def predict(self, scans: Scans, confounds: np.ndarray, device: str | None) -> ModelOutput:
+        """Return the outputs for new `scans`, which must be scaled like the training scans."""
+        check_amplitudes(scans, self.transformer.arrays)
+        return super().predict(scans, confounds, device)
 
     def predict_views(self, views: Views) -> ModelOutput:
         """Return the outputs for `views` that `transformer` has already computed."""

@@ -14,8 +14,10 @@ from torch import Tensor
 from connectra.braingnn.tangent import apply_tangent_map, shrink_covariances
 from connectra.connectome.estimation import compute_correlations, validate_correlations
 
-BAND_EDGE = 0.1  # cycles per volume
-LAGS = (1, 2, 3)  # volumes
+BAND_EDGE = 0.05  # Hz
+LAGS = (1, 2, 3)  # multiples of `DEFAULT_REPETITION_TIME`
+# In seconds. Scans without a repetition time have this one, which makes their lags whole volumes.
+DEFAULT_REPETITION_TIME = 2.0
 LOGARITHM_SHRINKAGE = 0.2
 BAND_SHRINKAGE = 0.5  # a band has fewer degrees of freedom than the whole series
 
@@ -31,9 +33,11 @@ def compute_matrix_statistics(
 
 
 def compute_series_statistics(
-    series: Sequence[np.ndarray], device: torch.device
+    series: Sequence[np.ndarray], repetition_times: np.ndarray, device: torch.device
 ) -> dict[str, np.ndarray]:
     """Compute the statistics of standardised `series`, whose NaN rows are gaps.
+
+    `repetition_times` (n_scans,) are in seconds.
 
     Returns
     -------
@@ -41,13 +45,14 @@ def compute_series_statistics(
         One row per scan. ``ledoit_wolf`` is the shrinkage intensity, ``low_variance`` the share of
         the variance below `BAND_EDGE`, and ``autocorrelation`` has one column per region. The rest
         are matrices: ``correlation``; its ``logarithm``, and those of ``low_band`` and
-        ``high_band``; and ``lag_L[a, b]``, the covariance of a with b L volumes earlier.
+        ``high_band``; and ``lag_L[a, b]``, the covariance of a with b 2 L seconds earlier.
     """
     statistics: dict[str, np.ndarray] = {}
     for index, scan in enumerate(series):
         correlation, intensity = compute_correlations([scan])
         values = {"correlation": correlation[0].astype(np.float32), "ledoit_wolf": intensity[0]}
-        for name, tensor in _compute_temporal_statistics(torch.tensor(scan, device=device)).items():
+        volumes, repetition_time = torch.tensor(scan, device=device), float(repetition_times[index])
+        for name, tensor in _compute_temporal_statistics(volumes, repetition_time).items():
             values[name] = tensor.cpu().numpy()
         for name, value in values.items():
             if index == 0:
@@ -72,18 +77,32 @@ def _compute_logarithms(
     return matrices.cpu().numpy()
 
 
-def _compute_temporal_statistics(scan: Tensor) -> dict[str, Tensor]:
+def _compute_temporal_statistics(scan: Tensor, repetition_time: float) -> dict[str, Tensor]:
     is_usable = ~scan[:, 0].isnan()
     first, last = is_usable.nonzero()[[0, -1], 0].tolist()
     # Gaps are filled with the mean, zero, so that no product spans one.
     scan, is_usable = scan[first : last + 1].nan_to_num(), is_usable[first : last + 1]
-    spectrum = torch.fft.rfft(scan, dim=0, norm="ortho")[1 : int(BAND_EDGE * len(scan)) + 1]
+    edge = min(BAND_EDGE * repetition_time, 0.4)  # cycles per volume, below the Nyquist frequency
+    spectrum = torch.fft.rfft(scan, dim=0, norm="ortho")[1 : int(edge * len(scan)) + 1]
     coefficients = torch.cat([spectrum.real, spectrum.imag])
     statistics = {"low_band": 2 * coefficients.T @ coefficients / is_usable.sum()}
     for lag in LAGS:
-        pair_count = (is_usable[lag:] & is_usable[:-lag]).sum().clamp(min=1)
-        covariance = scan[lag:].T @ scan[:-lag] / pair_count
+        delay = lag * DEFAULT_REPETITION_TIME / repetition_time
+        covariance = _compute_lagged_covariance(scan, is_usable, delay)
         statistics[f"lag_{lag}"] = covariance.half()
         if lag == 1:
             statistics["autocorrelation"] = covariance.diagonal()
     return statistics
+
+
+def _compute_lagged_covariance(scan: Tensor, is_usable: Tensor, delay: float) -> Tensor:
+    """Return the covariance of `scan` with itself `delay` volumes earlier, sinc-interpolated."""
+    length, shift = len(scan), min(round(delay), len(scan))
+    earlier = scan
+    if delay != shift:
+        size = 2 * length  # the padding prevents the delay from wrapping around
+        angles = -2 * torch.pi * (delay - shift) * torch.fft.rfftfreq(size, device=scan.device)
+        spectrum = torch.fft.rfft(scan, size, dim=0) * torch.exp(1j * angles)[:, None]
+        earlier = torch.fft.irfft(spectrum, size, dim=0)
+    pair_count = (is_usable[shift:] & is_usable[: length - shift]).sum().clamp(min=1)
+    return scan[shift:].T @ earlier[: length - shift] / pair_count

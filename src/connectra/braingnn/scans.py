@@ -11,15 +11,17 @@ import torch
 from connectra._utils.parallel import limit_native_threads
 from connectra._utils.text import format_truncated_list
 from connectra.braingnn.device import resolve_device
-from connectra.braingnn.scan_statistics import compute_matrix_statistics, compute_series_statistics
+from connectra.braingnn.scan_statistics import (
+    DEFAULT_REPETITION_TIME,
+    compute_matrix_statistics,
+    compute_series_statistics,
+)
 from connectra.data.matrices import is_matrix
 from connectra.data.regions import align_scans
 from connectra.data.scans import convert_to_scan, standardize_series
 from connectra.exceptions import InputError
 
-# The standard deviation over regions of the log amplitude is about 0.3 in raw series. Below this
-# value, the regions of a scan were z-scored, and possibly censored afterwards.
-MIN_AMPLITUDE_SPREAD = 0.05
+MAX_REPETITION_TIME = 30.0  # seconds
 
 
 @dataclass(frozen=True)
@@ -43,11 +45,16 @@ class AtlasScans:
 
 @dataclass(frozen=True)
 class Scans:
-    """The scans at the indices `rows` of `atlases` and `sites`. Subsets share the arrays."""
+    """The scans at the indices `rows` of the other attributes. Subsets share the arrays.
+
+    `repetition_times` are in seconds, and NaN where unknown. `names` identify scans in messages.
+    """
 
     atlases: list[AtlasScans]
     rows: np.ndarray
-    sites: np.ndarray | None = None
+    sites: np.ndarray | None
+    repetition_times: np.ndarray
+    names: np.ndarray
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -73,6 +80,8 @@ def prepare_scans(
     device: str | None = None,
     layouts: Sequence[AtlasLayout] | None = None,
     sites: Any = None,
+    repetition_times: Any = None,
+    ids: Any = None,
 ) -> Scans:
     """Validate scans and compute their statistics, once for any number of fits.
 
@@ -87,6 +96,11 @@ def prepare_scans(
         The input of a fitted model. Atlases and named regions are put in its order.
     sites : array-like of shape (n_scans,), optional
         A model that is fitted to scans with sites harmonises them with ComBat.
+    repetition_times : array-like of shape (n_scans,), optional
+        In seconds, and NaN where unknown. A model that is fitted to scans with repetition times
+        measures its lags and frequency bands in seconds, and any other model in volumes.
+    ids : array-like of shape (n_scans,), optional
+        The scans' names in messages about their amplitudes. By default they are numbered.
 
     Returns
     -------
@@ -98,7 +112,9 @@ def prepare_scans(
         inputs = {str(name): X[name] for name in X} if isinstance(X, Mapping) else {None: X}
         region_names = {layout.name: layout.region_names for layout in layouts or []}
         atlases = [
-            _prepare_atlas(name, items, region_names.get(name), resolve_device(device))
+            _prepare_atlas(
+                name, items, region_names.get(name), repetition_times, resolve_device(device)
+            )
             for name, items in inputs.items()
         ]
         counts = {atlas.layout.name: len(atlas.statistics["correlation"]) for atlas in atlases}
@@ -106,8 +122,38 @@ def prepare_scans(
             raise InputError(f"Every atlas must have the same scans, got the counts {counts}.")
         scan_count = max(counts.values())
         sites = None if sites is None else parse_column(sites, scan_count, "sites").astype(str)
-        scans = Scans(atlases, np.arange(scan_count), sites)
+        rows, times = np.arange(scan_count), _parse_repetition_times(repetition_times, scan_count)
+        names = [f"scan {row + 1}" for row in rows] if ids is None else ids
+        scans = Scans(
+            atlases, rows, sites, times, parse_column(names, scan_count, "ids").astype(str)
+        )
     return scans if layouts is None else _match_layouts(scans, layouts)
+
+
+def apply_repetition_time(scans: Scans, fitted_time: float | None, device: torch.device) -> Scans:
+    """Return `scans` with the temporal statistics of a model whose scans had `fitted_time` seconds.
+
+    Scans without a repetition time are assumed to have `fitted_time`. If that is None, the model
+    counts in volumes, and the scans' repetition times are ignored.
+    """
+    rows, recorded = scans.rows, scans.repetition_times[scans.rows]
+    times = np.full(len(rows), DEFAULT_REPETITION_TIME)
+    if fitted_time is not None:
+        times = np.nan_to_num(recorded, nan=fitted_time)
+    stale = np.flatnonzero(times != np.nan_to_num(recorded, nan=DEFAULT_REPETITION_TIME))
+    if not len(stale) or not any(layout.has_series for layout in scans.layouts):
+        return scans
+    atlases = []
+    for atlas in scans.atlases:
+        series = [atlas.series[row] for row in rows] if atlas.layout.has_series else []
+        statistics = {key: values[rows] for key, values in atlas.statistics.items()}
+        if series:
+            updated = compute_series_statistics([series[i] for i in stale], times[stale], device)
+            for key, values in updated.items():
+                statistics[key][stale] = values
+        atlases.append(AtlasScans(atlas.layout, series, statistics))
+    sites = None if scans.sites is None else scans.sites[rows]
+    return Scans(atlases, np.arange(len(rows)), sites, times, scans.names[rows])
 
 
 def parse_column(values: Any, scan_count: int, name: str) -> np.ndarray:
@@ -141,9 +187,27 @@ def parse_confounds(confounds: Any, scan_count: int, column_count: int | None = 
     return columns
 
 
+def _parse_repetition_times(values: Any, scan_count: int) -> np.ndarray:
+    if values is None:
+        return np.full(scan_count, np.nan)
+    if np.shape(values) == (scan_count,):
+        cells = pd.Series(values)
+        times = pd.to_numeric(cells, errors="coerce").to_numpy(float, na_value=np.nan)
+        if (cells.isna() | ((times > 0) & (times <= MAX_REPETITION_TIME))).all():
+            return times
+    raise InputError(
+        f"Expected {scan_count} repetition times in seconds, each missing or above 0 and at most "
+        f"{MAX_REPETITION_TIME:g}, got {format_truncated_list(list(map(str, np.ravel(values))))}."
+    )
+
+
 @limit_native_threads()
 def _prepare_atlas(
-    name: str | None, items: Any, region_names: list[str] | None, device: torch.device
+    name: str | None,
+    items: Any,
+    region_names: list[str] | None,
+    repetition_times: Any,
+    device: torch.device,
 ) -> AtlasScans:
     if isinstance(items, str | Mapping | pd.DataFrame) or not isinstance(items, Iterable):
         raise InputError(
@@ -169,11 +233,11 @@ def _prepare_atlas(
             raise InputError("Some scans are matrices and others are series. Pass one kind.")
         return AtlasScans(layout, [], compute_matrix_statistics(arrays, device))
     series = [_standardize_scan(array, index) for index, array in enumerate(arrays)]
-    statistics = compute_series_statistics(series, device)
-    amplitudes = np.array(list(map(_compute_log_amplitudes, arrays, series)), np.float32)
-    # In a cohort where only some scans were z-scored, the amplitudes would identify the pipeline.
-    if amplitudes.std(axis=1).min() > MIN_AMPLITUDE_SPREAD:
-        statistics["amplitude"] = amplitudes
+    times = _parse_repetition_times(repetition_times, len(series))
+    times = np.nan_to_num(times, nan=DEFAULT_REPETITION_TIME)
+    statistics = compute_series_statistics(series, times, device)
+    amplitudes = list(map(_compute_log_amplitudes, arrays, series))
+    statistics["amplitude"] = np.array(amplitudes, np.float32)
     return AtlasScans(layout, series, statistics)
 
 

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from connectra.braingnn.amplitudes import find_zscored_scans, has_amplitudes
 from connectra.braingnn.harmonization import apply_harmonization, fit_harmonization
 from connectra.braingnn.scan_statistics import LAGS
 from connectra.braingnn.scans import AtlasScans, Scans
@@ -18,7 +19,6 @@ from connectra.braingnn.tangent import (
 from connectra.connectome.confounds import add_intercept, build_confound_solver
 from connectra.connectome.estimation import REPAIRED_EIGENVALUE
 from connectra.connectome.shrinkage import Shrinkage
-from connectra.exceptions import InputError
 
 # The relative weight of each view in the kernel of `ViewKernelRidge` and in the training of the
 # regional model. An edge view has shape (n_scans, n_regions, n_regions), and a region view
@@ -38,8 +38,6 @@ VIEW_WEIGHTS = {
 LEAD_VIEWS = {f"lead_{lag}": f"lag_{lag}" for lag in LAGS}  # the statistic of each
 MIN_SHRINKAGE = 1e-3  # the Pearson matrix of a short scan is singular and has no logarithm
 MIN_BAND_VARIANCE = 0.02  # a band with a smaller share of the variance was filtered out
-# Cropping a z-scored series gives its log amplitudes a standard deviation of up to this value.
-MIN_MEDIAN_AMPLITUDE_SPREAD = 0.15
 MAX_SCORE = 10.0  # standard deviations; bounds the influence of an outlier
 
 
@@ -76,18 +74,10 @@ class ScoreMap:
         """Return the views that the training scans support."""
         statistics = self.atlas.statistics
         if not self.is_fitting:
-            if "amplitude.scale" in self.arrays and "amplitude" not in statistics:
-                raise InputError(
-                    "The model reads the relative amplitude of each region, and at least one of "
-                    "these scans has z-scored regions. Pass series that were scaled like the "
-                    "training series."
-                )
             return list_fitted_views(self.arrays)
         names = {"tangent", "pearson", *statistics}
-        if "amplitude" in names:
-            spread = np.median(statistics["amplitude"][self.scans.rows].std(axis=1))
-            if spread < MIN_MEDIAN_AMPLITUDE_SPREAD:
-                names.remove("amplitude")
+        if "amplitude" in names and not has_amplitudes(self.atlas, self.scans.rows):
+            names.remove("amplitude")
         if self.atlas.layout.has_series:
             names |= set(LEAD_VIEWS)
             low_variance = statistics["low_variance"][self.scans.rows].mean()
@@ -130,6 +120,9 @@ class ScoreMap:
             arrays[f"{name}.scale"] = (
                 torch.where(deviations > 1e-4, 1 / deviations, 0).cpu().numpy()
             )
+        if name == "amplitude":  # a z-scored test scan gets the training mean
+            is_zscored = find_zscored_scans(self.atlas, self.scans.rows)
+            flat[torch.as_tensor(is_zscored, device=self.device)] = 0
         scale = flat.new_tensor(arrays[f"{name}.scale"]).flatten()
         for chunk in split_chunks(flat):
             chunk.mul_(scale)

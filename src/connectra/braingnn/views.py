@@ -10,7 +10,13 @@ from torch import Tensor
 from connectra._utils.parallel import limit_native_threads
 from connectra.braingnn.device import resolve_device
 from connectra.braingnn.harmonization import check_sites, select_arrays
-from connectra.braingnn.scans import AtlasLayout, Scans, parse_confounds, prepare_scans
+from connectra.braingnn.scans import (
+    AtlasLayout,
+    Scans,
+    apply_repetition_time,
+    parse_confounds,
+    prepare_scans,
+)
 from connectra.braingnn.scores import VIEW_WEIGHTS, ScoreMap, list_fitted_views, select_shrinkage
 
 AtlasViews = dict[str, Tensor]
@@ -76,6 +82,15 @@ class ViewTransformer:
             for arrays in self.arrays
         ]
 
+    @property
+    def repetition_time(self) -> float | None:
+        """The median of the training scans in seconds, or None if the views count in volumes."""
+        return (
+            self.arrays[0]["repetition_time"].item()
+            if "repetition_time" in self.arrays[0]
+            else None
+        )
+
     def transform(self, X: Any, confounds: Any = None, device: str | None = None) -> Views:
         """Return the views of the scans `X`, with the fitted effect of `confounds` removed."""
         if isinstance(X, Views):
@@ -130,6 +145,8 @@ def fit_views(
         {"shrinkage": np.array([select_shrinkage(atlas, scans.rows, shrinkage)])}
         for atlas in scans.atlases
     ]
+    if not np.isnan(times := scans.repetition_times[scans.rows]).all():
+        arrays[0]["repetition_time"] = np.nanmedian(times, keepdims=True)
     transformer = ViewTransformer(scans.layouts, confounds.shape[1], arrays)
     return _compute_views(transformer, scans, confounds, device, is_fitting=True)
 
@@ -168,8 +185,9 @@ def _compute_views(
     is_fitting: bool,
 ) -> Views:
     atlases, tangent_features = [], []
-    for atlas, arrays in zip(scans.atlases, transformer.arrays, strict=True):
-        score_map = ScoreMap(scans, atlas, arrays, resolve_device(device), is_fitting)
+    timed_scans = apply_repetition_time(scans, transformer.repetition_time, resolve_device(device))
+    for atlas, arrays in zip(timed_scans.atlases, transformer.arrays, strict=True):
+        score_map = ScoreMap(timed_scans, atlas, arrays, resolve_device(device), is_fitting)
         views = {}
         for name in score_map.list_views():
             scores = score_map.compute_scores(name)
