@@ -2,9 +2,13 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from connectra import Cohort, InputError
+from connectra import Cohort
 from connectra.data.groups import resolve_groups
 from connectra.data.provenance import Provenance
+
+
+def find_groups(cohort, option):
+    return resolve_groups(cohort, option)[0]
 
 
 def simulate_series(*effects, region_count=12, seed=0):
@@ -43,8 +47,8 @@ def format_ids(templates):
 )
 def test_ids_with_visit_fields_are_grouped_by_person(templates):
     cohort = build_cohort(format_ids(templates))
-    assert resolve_groups(cohort, None).tolist() == np.repeat(range(8), 2).tolist()
-    assert resolve_groups(cohort, "none") is None
+    assert find_groups(cohort, None).tolist() == np.repeat(range(8), 2).tolist()
+    assert find_groups(cohort, "none") is None
 
 
 @pytest.mark.parametrize(
@@ -59,11 +63,12 @@ def test_ids_with_visit_fields_are_grouped_by_person(templates):
         ("P{0}_2020010{0}", "P{0}_2021-03-1{0}"),
     ],
 )
-def test_ids_with_a_shared_stem_require_groups(templates):
+def test_ids_with_a_shared_stem_are_grouped(templates):
     cohort = build_cohort(format_ids(templates))
-    with pytest.raises(InputError, match=f"share a stem .{cohort.ids[0]} and {cohort.ids[1]};"):
-        resolve_groups(cohort, None)
-    assert resolve_groups(cohort, "none") is None
+    groups, (note,) = resolve_groups(cohort, None)
+    assert groups.tolist() == np.repeat(range(8), 2).tolist()
+    assert f"share a stem ({cohort.ids[0]} and {cohort.ids[1]};" in note
+    assert find_groups(cohort, "none") is None
 
 
 @pytest.mark.parametrize(
@@ -81,59 +86,58 @@ def test_ids_with_a_shared_stem_require_groups(templates):
     ],
 )
 def test_ids_of_distinct_persons_are_independent(templates):
-    assert resolve_groups(build_cohort(format_ids(templates)), None) is None
+    assert find_groups(build_cohort(format_ids(templates)), None) is None
 
 
 @pytest.mark.parametrize("heading", ["subject", "Subject ID", "person"])
-def test_repeated_values_of_a_person_column_require_groups(heading):
+def test_repeated_values_of_a_person_column_are_grouped(heading):
     rows = np.arange(16)
     table = pd.DataFrame({"patient": rows % 2, heading: [f"p{i}" for i in rows // 2]})
     series = simulate_series((rows, 0.3))
-    with pytest.raises(InputError, match=f"column '{heading}' repeats .1 and 2;"):
-        resolve_groups(Cohort(series, participants=table), None)
-    assert (
-        resolve_groups(Cohort(series, participants=table.assign(**{heading: rows})), None) is None
-    )
+    assert Cohort(series, participants=table).persons.tolist() == list(rows // 2)
+    assert find_groups(Cohort(series, participants=table.assign(**{heading: rows})), None) is None
 
 
 def test_stems_that_equal_the_sites_are_not_persons():
     ids = format_ids(["10{}-001", "10{}-002", "10{}-003"])
     table = pd.DataFrame({"participant_id": ids, "site": [name[:3] for name in ids]})
     series = simulate_series((np.arange(len(ids)), 0.3))
-    assert resolve_groups(Cohort(series, participants=table), None) is None
+    assert find_groups(Cohort(series, participants=table), None) is None
 
 
 def test_many_bids_sessions_of_few_persons_are_grouped():
     cohort = build_cohort(format_ids(["sub-a_ses-{}", "sub-b_ses-{}"]))
-    assert resolve_groups(cohort, None).tolist() == [0, 1] * 8
+    assert find_groups(cohort, None).tolist() == [0, 1] * 8
 
 
 def test_persons_from_ids_and_file_names_are_merged():
     provenance = Provenance(persons=["a", "b", "b", "c"])
     cohort = build_cohort(["x_pre", "x_post", "y", "z"], provenance=provenance)
-    assert resolve_groups(cohort, None).tolist() == [0, 0, 0, 1]
+    assert find_groups(cohort, None).tolist() == [0, 0, 0, 1]
 
 
 @pytest.mark.parametrize("scans_per_person", [2, 4])
-def test_similar_connectomes_require_groups(scans_per_person):
+def test_similar_connectomes_are_grouped(scans_per_person):
     persons = np.arange(60) // scans_per_person
     table = pd.DataFrame({"donor": persons, "site": persons % 2})
     series = simulate_series((persons, 0.3), (persons % 2, 0.3))
     cohort = Cohort(series, participants=table)
-    with pytest.raises(InputError, match=r"far more similar.*these pairs: donor\. ") as error:
-        resolve_groups(cohort, None)
-    assert error.value.parameters == ("groups",)
-    assert resolve_groups(cohort, "donor").tolist() == persons.tolist()
-    assert resolve_groups(cohort, "none") is None
+    groups, (note,) = resolve_groups(cohort, None)
+    assert groups.tolist() == persons.tolist()
+    assert "far more similar" in note
+    assert find_groups(cohort, "donor").tolist() == persons.tolist()
+    assert find_groups(cohort, "none") is None
     known = Cohort(series, provenance=Provenance(persons=[f"p{i}" for i in persons]))
-    assert resolve_groups(known, None).tolist() == persons.tolist()
+    assert find_groups(known, None).tolist() == persons.tolist()
 
 
-def test_resolve_groups_names_a_nearly_identical_pair():
+def test_nearly_identical_pair_is_grouped_and_named():
     series = simulate_series((np.arange(40), 0.3))
     series[30] = series[4] + 0.01 * series[30]
-    with pytest.raises(InputError, match=r"\(5 and 31\)"):
-        resolve_groups(Cohort(series), None)
+    groups, (note,) = resolve_groups(Cohort(series), None)
+    assert (groups[30], groups.max()) == (groups[4], 38)
+    assert note.startswith("2 scans were joined in 1 group")
+    assert "(5 and 31)" in note
 
 
 @pytest.mark.parametrize("cluster_count", [1, 2, 4, 8])
@@ -141,21 +145,60 @@ def test_resolve_groups_names_a_nearly_identical_pair():
 def test_strong_site_or_group_effects_are_not_repeats(cluster_count, region_count):
     rows = np.arange(64)
     series = simulate_series((rows, 0.2), (rows % cluster_count, 1), region_count=region_count)
-    assert resolve_groups(Cohort(series), None) is None
+    assert find_groups(Cohort(series), None) is None
 
 
 def test_site_column_explains_small_clusters():
     sites = np.arange(60) // 5
     series = simulate_series((sites, 0.5))
-    assert resolve_groups(Cohort(series, participants=pd.DataFrame({"site": sites})), None) is None
-    with pytest.raises(InputError, match="far more similar"):
-        resolve_groups(Cohort(series), None)
+    assert find_groups(Cohort(series, participants=pd.DataFrame({"site": sites})), None) is None
+    assert find_groups(Cohort(series), None).tolist() == sites.tolist()
 
 
 def test_real_repeats_are_detected_and_real_single_scans_are_not(shared_data):
     series = [np.load(path) for path in sorted((shared_data / "eyes" / "series").glob("*.npy"))]
-    with pytest.raises(InputError, match="far more similar"):
-        resolve_groups(Cohort(series), None)
-    assert resolve_groups(Cohort(series[:47]), None) is None
+    table = pd.read_csv(shared_data / "eyes" / "participants.tsv", sep="\t")
+    persons = table.sort_values("participant_id")["person"].to_numpy()
+    groups = pd.Series(find_groups(Cohort(series), None))
+    # One scan is nearly a copy of another person's, and so is linked to that one.
+    assert (groups.groupby(persons).nunique() > 1).sum() <= 1
+    assert groups.nunique() >= 40
+    assert find_groups(Cohort(series[:47]), None) is None
     twin_cohort = Cohort(networks=np.load(shared_data / "hcp" / "networks.npy"))
-    assert resolve_groups(twin_cohort, None) is None
+    assert find_groups(twin_cohort, None) is None
+
+
+@pytest.mark.parametrize(
+    "template", ["MSC{person:02}_ses-{visit:02}", "P{person}_run{visit}", "{name}_session{visit}"]
+)
+def test_any_number_of_sessions_is_grouped_by_id(template):
+    pairs = [(person, visit) for person in range(8) for visit in range(10)]
+    ids = [template.format(person=p, visit=v, name="abcdefgh"[p] * 3) for p, v in pairs]
+    assert build_cohort(ids).persons.tolist() == [person for person, _ in pairs]
+
+
+@pytest.mark.parametrize("person_count", [3, 8])
+def test_any_number_of_sessions_is_grouped_by_a_person_column(person_count):
+    persons = np.repeat(range(person_count), 10)
+    table = pd.DataFrame({"subject": [f"MSC{p}" for p in persons], "patient": persons % 3})
+    cohort = Cohort(simulate_series((np.arange(len(persons)), 0.3)), participants=table)
+    assert find_groups(cohort, None).tolist() == persons.tolist()
+
+
+@pytest.mark.parametrize("trait", [np.arange(8) % 2, np.linspace(20, 60, 8)])
+def test_large_clusters_are_persons_if_a_trait_is_constant_within_them(trait):
+    clusters = np.arange(80) // 10
+    series = simulate_series((clusters, 0.3), region_count=20)
+    persons = Cohort(series, participants=pd.DataFrame({"trait": trait[clusters]}))
+    assert find_groups(persons, None).tolist() == clusters.tolist()
+    sites = pd.DataFrame({"trait": np.resize(trait, 80), "city": clusters})
+    assert find_groups(Cohort(series, participants=sites), None) is None
+
+
+@pytest.mark.parametrize("option", ["family_id", None])
+def test_blank_families_are_singletons_and_persons_stay_together(option):
+    ids = ["a1_pre", "a1_post", "b2", "c3", "d4", "e5_pre", "e5_post", "f6", "g7"]
+    families = ["F1", None, "F1", "", "n/a", "F2", "F3", "F3", "F4"]
+    table = pd.DataFrame({"participant_id": ids, "family_id": families})
+    cohort = Cohort(simulate_series((np.arange(9), 0.3)), participants=table)
+    assert find_groups(cohort, option).tolist() == [0, 0, 0, 1, 2, 3, 3, 3, 4]

@@ -134,8 +134,9 @@ class Cohort:
 
     @cached_property
     def persons(self) -> np.ndarray | None:
-        """Person codes (n_scans,) from the IDs and file names; None if no person is repeated."""
-        input_codes = encode_persons(self._scans.ids, self._provenance.persons)
+        """Person codes (n_scans,) from IDs, file names and the table; None if none repeats."""
+        scans = self._scans
+        input_codes = encode_persons(scans.ids, self._provenance.persons, scans.participants)
         codes, persons = pd.factorize(input_codes[self._selection.rows])
         return _set_read_only(codes) if len(persons) < len(self) else None
 

@@ -6,9 +6,17 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
-MAX_SCANS_PER_PERSON = 6
-_BIDS_SUBJECT = re.compile(r"sub-[^\W_]+_(?:ses|task|run)-")
+from connectra.data.nuisance import find_person_columns
+from connectra.design.columns import parse_factor
+
+# Without a digit, a remainder with more scans than this may be a site or a diagnosis.
+_MAX_AMBIGUOUS_SCANS = 6
+_SESSION_FIELD = re.compile(
+    r"(?<![^\W\d_])((ses|task|run)-|(ses|sess|session|visit|wave|day|week|month)[-_ ]?\d)",
+    re.IGNORECASE,
+)
 _PERSON_PREFIXES = ("", "sub", "subj", "subject")
 # A field that denotes a session, run or condition, together with the separators before it.
 _VISIT_FIELD = re.compile(
@@ -42,30 +50,58 @@ def parse_person_id(scan_id: str) -> str:
 def parse_person_ids(scan_ids: Sequence[str]) -> list[str]:
     """Apply `parse_person_id` to a cohort's IDs, except where the field numbers the persons.
 
-    In HC_rest_001, HC_rest_002 and so on, the remainder HC has too many scans to be a person.
+    In HC_rest_001, HC_rest_002 and so on, the remainder HC has too many scans to be a person. A
+    remainder that has a digit, or that is followed by a session, can have any number of scans.
     """
     person_ids = [parse_person_id(scan_id) for scan_id in scan_ids]
     counts = Counter(person_ids)
-    max_count = max(MAX_SCANS_PER_PERSON, len(counts))
+    max_count = max(_MAX_AMBIGUOUS_SCANS, len(counts))
     return [
-        person_id if counts[person_id] <= max_count or _BIDS_SUBJECT.match(scan_id) else scan_id
+        person_id
+        if counts[person_id] <= max_count
+        or re.search(r"\d", person_id)
+        or _SESSION_FIELD.search(scan_id)
+        else scan_id
         for scan_id, person_id in zip(scan_ids, person_ids, strict=True)
     ]
 
 
-def encode_persons(scan_ids: Sequence[str], file_persons: Sequence[str] | None) -> np.ndarray:
-    """Return one code per scan, equal for scans whose IDs or file names denote one person."""
-    id_codes = pd.factorize(np.array(parse_person_ids(scan_ids)))[0]
-    if file_persons is None:
-        return id_codes
+def encode_persons(
+    scan_ids: Sequence[str], file_persons: Sequence[str] | None, table: pd.DataFrame
+) -> np.ndarray:
+    """Return one code per scan, equal if the IDs, file names or `table` denote one person."""
+    labels: list[ArrayLike] = [np.array(parse_person_ids(scan_ids))]
+    if file_persons is not None:
+        labels.append(np.array(parse_person_ids(file_persons)))
+    for name in find_person_columns(table):
+        cells = parse_factor(table, name).dropna()
+        persons = pd.Series(parse_person_ids(cells.tolist()), cells.index, dtype=object)
+        labels.append(persons.reindex(table.index))
+    return merge_labels(*labels)
+
+
+def merge_labels(*labelings: ArrayLike) -> np.ndarray:
+    """Return codes from 0 that are equal for scans that are connected by equal labels.
+
+    Each of `labelings` has one label per scan. A missing label connects nothing.
+    """
+    pairs = []
+    for labels in labelings:
+        rows = pd.Series(np.arange(len(np.asarray(labels))))
+        first_rows = rows.groupby(np.asarray(labels)).transform("first").fillna(rows)
+        pairs.append(np.column_stack([rows, first_rows]).astype(int))
+    return connect_pairs(np.concatenate(pairs), len(rows))
+
+
+def connect_pairs(pairs: np.ndarray, count: int) -> np.ndarray:
+    """Return the connected component of each of `count` indices, given `pairs` (n_pairs, 2)."""
+    if (pairs[:, 0] == pairs[:, 1]).all():  # the usual case, which needs no import
+        return np.arange(count)
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 
-    file_codes = pd.factorize(np.array(parse_person_ids(file_persons)))[0]
-    # Each scan is an edge of a bipartite graph between the two kinds of code.
-    count = len(scan_ids)
-    graph = coo_array((np.ones(count), (id_codes, count + file_codes)), shape=(2 * count,) * 2)
-    return connected_components(graph, directed=False)[1][id_codes]
+    graph = coo_array((np.ones(len(pairs)), tuple(pairs.T)), shape=(count, count))
+    return pd.factorize(connected_components(graph, directed=False)[1])[0]
 
 
 def find_shared_stems(scan_ids: Sequence[str]) -> list[str] | None:

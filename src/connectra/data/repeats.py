@@ -4,21 +4,27 @@ Each scan's similarities to the other scans are sorted, and the spacings between
 by those expected of a normal sample. Among independent scans these are roughly exponential with a
 common scale. Repeated scans give a spacing of many times that scale among the first ranks. A site
 or a diagnosis raises a scan's similarity to many scans at once, and leaves these spacings small.
+
+Larger clusters are persons and not sites if the participants' traits are constant within them.
 """
 
 import numpy as np
+import pandas as pd
 from scipy.linalg import lapack
 from scipy.special import ndtri
 
 from connectra.connectome.fisher import extract_lower_triangle
 from connectra.connectome.shrinkage import Shrinkage
-from connectra.data.person_ids import MAX_SCANS_PER_PERSON
+from connectra.data.person_ids import connect_pairs, merge_labels
 
 MIN_SCANS = 12
 NEIGHBOR_COUNT = 16
+MAX_SMALL_CLUSTER_SIZE = 6
+MAX_CLUSTER_SIZE = 200
+CLEAR_SPACING = 8
 # A smaller number of clusters of three or more scans is more likely to be sites or diagnoses.
 MIN_CLUSTER_COUNT = 5
-# These keep the cost linear in the number of scans.
+# These keep the cost linear in the number of scans, unless the first queries find repeats.
 MAX_QUERY_SCANS = 500
 LARGE_COHORT_SIZE = 2000
 # Makes a matrix positive definite even at `matrices.MIN_ACCEPTED_EIGENVALUE`.
@@ -26,9 +32,12 @@ _SHRINKAGE = Shrinkage(0.3)
 
 
 def find_repeated_scans(
-    correlations: np.ndarray, rows: np.ndarray, site_sizes: np.ndarray
+    correlations: np.ndarray,
+    rows: np.ndarray,
+    sites: list[np.ndarray],
+    traits: pd.DataFrame,
 ) -> np.ndarray:
-    """Find pairs of scans that are far more similar than independent scans would be.
+    """Find clusters of scans that are far more similar than independent scans would be.
 
     Parameters
     ----------
@@ -36,71 +45,177 @@ def find_repeated_scans(
         Unshrunk correlation matrices.
     rows : ndarray of shape (n_rows,)
         The indices of the scans to compare.
-    site_sizes : ndarray of shape (n_rows, n_site_columns)
-        The number of these scans at each scan's site. A cluster of that size is not evidence.
+    sites : list of ndarray of shape (n_rows,)
+        The codes of each site column. A cluster of the size of its site is not evidence.
+    traits : pandas.DataFrame
+        The columns that describe the participants of `rows`.
 
     Returns
     -------
-    ndarray of shape (n_pairs, 2)
-        Scan indices. It is empty if the evidence is insufficient.
+    ndarray of shape (n_rows,)
+        Cluster codes from 0. All differ if the evidence is insufficient.
     """
     if len(rows) < MIN_SCANS or correlations.shape[1] < 3:
-        return np.empty((0, 2), dtype=int)
-    fingerprints = _compute_fingerprints(correlations, rows)
-    queries = _subsample_indices(len(rows), MAX_QUERY_SCANS)
-    similarities = np.arctanh(np.clip(fingerprints[queries] @ fingerprints.T, -0.9999, 0.9999))
-    similarities[np.arange(len(queries)), queries] = -np.inf
-    spacings = _compute_scaled_spacings(similarities)
-    cluster_sizes = np.arange(2, MAX_SCANS_PER_PERSON + 1)
-    spacings[(site_sizes[queries, :, None] == cluster_sizes).any(axis=1)] = 0
+        return np.arange(len(rows))
+    max_regions = 128 if len(rows) < LARGE_COHORT_SIZE else 64
+    edges = compute_partial_edges(correlations, rows, max_regions)
+    edges = standardize_edges(edges, edges.mean(axis=0), edges.std(axis=0))
+    site_sizes = [pd.Series(codes).groupby(codes).transform("size") for codes in sites]
+    sizes = np.reshape(site_sizes, (len(sites), len(rows))).T
+    queries = subsample_indices(len(rows), MAX_QUERY_SCANS)
+    _, similarities = _find_neighbors(edges, queries)
+    spacings = _compute_first_spacings(similarities, sizes[queries], len(rows))
+    has_small_gaps = _has_small_clusters(spacings)
+    counts = _find_largest_gaps(similarities, len(rows))
+    has_large_gaps = np.median(counts) >= MAX_SMALL_CLUSTER_SIZE
+    clusters = np.arange(len(rows))
+    if not (has_small_gaps or has_large_gaps):
+        return clusters
+    neighbors, similarities = _find_neighbors(edges, np.arange(len(rows)))
+    if has_small_gaps:
+        spacings = _compute_first_spacings(similarities, sizes, len(rows))
+        clusters = _link_small_clusters(neighbors, spacings)
+    if has_large_gaps:
+        large_clusters = _link_large_clusters(neighbors, similarities)
+        if large_clusters is not None and _has_constant_trait(large_clusters, traits):
+            return merge_labels(clusters, large_clusters)
+    return clusters
 
-    pairs = rows[np.column_stack([queries, similarities.argmax(axis=1)])]
-    # The more scans that exceed a spacing, the smaller the spacing that is evidence.
-    majority_spacing = 1.3 + 7 / np.sqrt(len(queries))
-    for min_spacing, min_fraction, min_pairs in (
-        (majority_spacing, 0.5, 5),
-        (8, 0.05, 3),
-        (25, 0, 1),
-    ):
-        is_repeated = spacings > min_spacing
-        min_counts = cluster_sizes * np.where(cluster_sizes == 2, min_pairs, MIN_CLUSTER_COUNT)
-        is_evidence = is_repeated.sum(axis=0) >= np.maximum(min_counts, min_fraction * len(queries))
-        if is_evidence.any():
-            return pairs[is_repeated[:, is_evidence].any(axis=1)]
-    return pairs[:0]
 
-
-def _compute_fingerprints(correlations: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """Return each scan's partial correlations, standardized per edge and scaled to unit norm.
+def compute_partial_edges(
+    correlations: np.ndarray, rows: np.ndarray, max_regions: int
+) -> np.ndarray:
+    """Return the negated partial correlations (n_rows, n_edges) among up to `max_regions` regions.
 
     Unlike full correlations, they are not dominated by the global signal, which hides identity.
     """
-    max_regions = 128 if len(rows) < LARGE_COHORT_SIZE else 64
-    regions = _subsample_indices(correlations.shape[1], max_regions)
+    regions = subsample_indices(correlations.shape[1], max_regions)
     edges = np.empty((len(rows), len(regions) * (len(regions) - 1) // 2), dtype=np.float32)
     for i, row in enumerate(rows):
         matrix = _SHRINKAGE.transform(correlations[row][regions][:, regions].astype(np.float32))
         precision, _ = lapack.spotri(lapack.spotrf(matrix, lower=True)[0], lower=True)
         scales = np.sqrt(precision.diagonal())
         edges[i] = extract_lower_triangle(precision / np.outer(scales, scales))
-    edges -= edges.mean(axis=0)
-    edges /= np.maximum(edges.std(axis=0), 1e-5)
-    edges /= np.maximum(np.linalg.norm(edges, axis=1, keepdims=True), 1e-5)
     return edges
 
 
-def _compute_scaled_spacings(similarities: np.ndarray) -> np.ndarray:
-    """Return each row's first `MAX_SCANS_PER_PERSON - 1` spacings, in units of their null mean."""
-    count = min(NEIGHBOR_COUNT, similarities.shape[1] - 1)
-    spacings = np.diff(np.sort(-similarities, axis=1)[:, :count], axis=1)
+def standardize_edges(edges: np.ndarray, means: np.ndarray, sds: np.ndarray) -> np.ndarray:
+    """Standardize each column of `edges` (n_scans, n_edges), and scale each row to unit norm."""
+    edges = (edges - means) / np.maximum(sds, 1e-5)
+    return edges / np.maximum(np.linalg.norm(edges, axis=1, keepdims=True), 1e-5)
+
+
+def compute_scaled_spacings(similarities: np.ndarray, count: int, rank_count: int) -> np.ndarray:
+    """Return the first `rank_count` spacings of each row, in units of their null mean.
+
+    Each row of `similarities` contains the largest of `count` values, in descending order.
+    """
+    spacings = -np.diff(similarities[:, :NEIGHBOR_COUNT], axis=1)
     # Blom's approximation to the expected normal order statistics.
-    spacings /= np.diff(ndtri((np.arange(1, count + 1) - 0.375) / (similarities.shape[1] - 0.75)))
-    first, rest = np.split(spacings, [MAX_SCANS_PER_PERSON - 1], axis=1)
+    spacings /= np.diff(ndtri((np.arange(1, spacings.shape[1] + 2) - 0.375) / (count + 0.25)))
+    first, rest = np.split(spacings, [rank_count], axis=1)
     # The median ignores the one large spacing at the boundary of a site. The pooled estimate is
     # more precise, and the per-row estimate covers scans whose tail is longer than the others'.
     medians = np.maximum(np.median(rest, axis=1, keepdims=True), np.median(rest))
     return first / np.maximum(medians / np.log(2), 1e-3)
 
 
-def _subsample_indices(size: int, max_count: int) -> np.ndarray:
+def compute_majority_spacing(scan_count: int) -> float:
+    """Return the scaled spacing that is evidence if half of `scan_count` scans exceed it."""
+    return 1.3 + 7 / np.sqrt(scan_count)
+
+
+def _find_neighbors(edges: np.ndarray, queries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the indices and similarities (n_queries, n_neighbors) of the most similar scans."""
+    count = min(len(edges) - 1, MAX_CLUSTER_SIZE)
+    neighbors, values = [], []
+    for start in range(0, len(queries), MAX_QUERY_SCANS):
+        batch = queries[start : start + MAX_QUERY_SCANS]
+        similarities = edges[batch] @ edges.T
+        similarities[np.arange(len(batch)), batch] = -np.inf
+        neighbors.append(np.argsort(-similarities, axis=1)[:, :count].copy())
+        values.append(np.take_along_axis(similarities, neighbors[-1], axis=1))
+    return np.vstack(neighbors), np.arctanh(np.clip(np.vstack(values), -0.9999, 0.9999))
+
+
+def _compute_first_spacings(
+    similarities: np.ndarray, site_sizes: np.ndarray, count: int
+) -> np.ndarray:
+    """Return the scaled spacings that would bound a small cluster; 0 for the size of a site."""
+    spacings = compute_scaled_spacings(similarities, count - 1, MAX_SMALL_CLUSTER_SIZE - 1)
+    spacings[(site_sizes[:, :, None] == np.arange(2, MAX_SMALL_CLUSTER_SIZE + 1)).any(axis=1)] = 0
+    return spacings
+
+
+def _has_small_clusters(spacings: np.ndarray) -> bool:
+    sizes = np.arange(2, MAX_SMALL_CLUSTER_SIZE + 1)
+    # The more scans that exceed a spacing, the smaller the spacing that is evidence.
+    for min_spacing, min_fraction, min_pairs in (
+        (compute_majority_spacing(len(spacings)), 0.5, 5),
+        (CLEAR_SPACING, 0.05, 3),
+        (25, 0, 1),
+    ):
+        min_counts = sizes * np.where(sizes == 2, min_pairs, MIN_CLUSTER_COUNT)
+        counts = (spacings > min_spacing).sum(axis=0)
+        if (counts >= np.maximum(min_counts, min_fraction * len(spacings))).any():
+            return True
+    return False
+
+
+def _link_small_clusters(neighbors: np.ndarray, spacings: np.ndarray) -> np.ndarray:
+    """Return cluster codes. Only a missed link causes leakage, so the thresholds are liberal."""
+    scan_count, largest = len(spacings), spacings.max(axis=1)
+    counts = spacings.argmax(axis=1) + 1
+    pairs = [_list_pairs(neighbors, counts * (largest > CLEAR_SPACING))]
+    # The null median of a spacing is log(2), with a standard error of about 1.3 / sqrt(n).
+    is_majority = np.median(spacings, axis=0).max() > np.log(2) + 4 / np.sqrt(scan_count)
+    if is_majority or np.mean(largest > CLEAR_SPACING) >= 0.05:
+        is_probable = largest > compute_majority_spacing(scan_count)
+        pairs.append(_list_mutual_pairs(neighbors, counts * is_probable))
+    if is_majority or np.mean(largest > CLEAR_SPACING) >= 0.5:
+        pairs.append(_list_pairs(neighbors, np.ones_like(counts)))
+    return connect_pairs(np.vstack(pairs), scan_count)
+
+
+def _find_largest_gaps(similarities: np.ndarray, count: int) -> np.ndarray:
+    """Return the number of neighbours before the largest gap, among a third of `count` scans."""
+    return np.diff(similarities[:, : count // 3 + 1], axis=1).argmin(axis=1) + 1
+
+
+def _link_large_clusters(neighbors: np.ndarray, similarities: np.ndarray) -> np.ndarray | None:
+    """Return cluster codes, or None unless most scans' largest gap bounds exactly their cluster."""
+    counts = _find_largest_gaps(similarities, len(neighbors))
+    pairs = [_list_mutual_pairs(neighbors, counts), _list_pairs(neighbors, np.ones_like(counts))]
+    codes = connect_pairs(np.vstack(pairs), len(counts))
+    is_bounded = counts + 1 == np.bincount(codes)[codes]
+    return codes if is_bounded.mean() > 0.5 and codes.max() + 1 >= MIN_CLUSTER_COUNT else None
+
+
+def _has_constant_trait(clusters: np.ndarray, traits: pd.DataFrame) -> bool:
+    """Return whether a column is constant within `clusters`, and is not just a name for them."""
+    cluster_count = clusters.max() + 1
+    for _, values in traits.items():
+        count = values.nunique()
+        if count < 2 or (values.groupby(clusters).nunique() == 1).mean() < 0.9:
+            continue
+        numbers = pd.to_numeric(values, errors="coerce").astype(float).dropna()
+        is_measurement = (numbers % 1 != 0).any() or numbers.max() - numbers.min() > count
+        if count < cluster_count or is_measurement:
+            return True
+    return False
+
+
+def _list_pairs(neighbors: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """Return the pairs (n_pairs, 2) of each scan with its first `counts` neighbours."""
+    rows, ranks = np.nonzero(np.arange(neighbors.shape[1]) < counts[:, None])
+    return np.column_stack([rows, neighbors[rows, ranks]])
+
+
+def _list_mutual_pairs(neighbors: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    pairs = _list_pairs(neighbors, counts)
+    return pairs[np.isin(pairs @ [len(counts), 1], pairs @ [1, len(counts)])]
+
+
+def subsample_indices(size: int, max_count: int) -> np.ndarray:
+    """Return up to `max_count` evenly spaced indices below `size`."""
     return np.linspace(0, size - 1, min(size, max_count)).round().astype(int)

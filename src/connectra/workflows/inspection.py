@@ -9,7 +9,7 @@ from scipy import spatial, special
 from connectra._utils.text import format_truncated_list
 from connectra.connectome.fisher import extract_lower_triangle
 from connectra.data.cohort import Cohort
-from connectra.data.groups import describe_ungrouped_repeats
+from connectra.data.groups import resolve_groups
 from connectra.data.nuisance import find_motion_columns, find_site_columns
 from connectra.data.scans import find_usable_volumes
 from connectra.design.columns import is_missing, parse_factor, parse_variable
@@ -168,9 +168,7 @@ def _describe_cohort(cohort: Cohort) -> list[str]:
     lines.append(f"Shrinkage towards the identity: {cohort.shrinkage:.3g}.")
     if site_columns := find_site_columns(cohort.participants):
         lines.append(f"Site columns: {format_truncated_list(site_columns)}.")
-    if evidence := describe_ungrouped_repeats(cohort):
-        lines.append(f"{evidence} An analysis will require the groups option.")
-    return lines
+    return lines + resolve_groups(cohort, None)[1]
 
 
 def _describe_near_duplicates(cohort: Cohort) -> list[str]:

@@ -8,7 +8,9 @@ from connectra.connreg.bootstrap import check_bootstrap_size
 from connectra.connreg.model import create_solver
 from connectra.connreg.problem import check_sample_size
 from connectra.data.cohort import Cohort
-from connectra.data.groups import resolve_groups
+from connectra.data.nuisance import find_site_columns
+from connectra.data.sites import SiteColumns
+from connectra.data.structure import SampleStructure, resolve_structure
 from connectra.exceptions import InputError
 from connectra.results.schema.regression import RegressionOptions
 from connectra.workflows.regression import checks
@@ -124,24 +126,33 @@ def regress(
         sample = select_sample(cohort, test, adjust, reference)
     else:
         sample = select_harmonized_sample(cohort, test, adjust, reference, harmonize)
+    table = sample.cohort.participants
+    site = harmonize or next(iter(find_site_columns(table)), None)
+    structure = resolve_structure(sample.cohort, groups, SiteColumns.from_table(table, site))
     with Runner(jobs, scheduler, checkpoints, progress) as runner:
-        run = _prepare_run(sample, options, runner, 1 if scheduler else runner.workers)
+        run = _prepare_run(sample, structure, options, runner, 1 if scheduler else runner.workers)
         return run.compute_result(jobs)
 
 
 def _prepare_run(
-    sample: Sample, options: RegressionOptions, runner: Runner, local_fit_count: int
+    sample: Sample,
+    structure: SampleStructure,
+    options: RegressionOptions,
+    runner: Runner,
+    local_fit_count: int,
 ) -> RegressionRun:
-    """Resolve the comparisons and the groups, and reject an analysis that cannot finish."""
+    """Resolve the comparisons, and reject an analysis that cannot finish."""
     cohort, design, matrix, _ = sample
     solver = create_solver(options.method, refit=options.refit, seed=options.seed)
     families = [build_term_family(design, cohort.participants)]
     if options.pairwise is not None:
         families.append(build_pairwise_family(design, options.pairwise))
-    groups = resolve_groups(cohort, options.groups)
+    groups = structure.groups
     check_sample_size(*matrix.shape)
     if options.bootstraps:
         check_bootstrap_size(len(matrix), matrix.shape[1], groups)
     column_count = sum(len(family.columns) for family in families)
     checks.check_memory(sample, column_count, solver, options, local_fit_count)
-    return RegressionRun(sample, families, groups, options, solver, runner)
+    return RegressionRun(
+        sample, families, groups, options, solver, runner, notes=[*structure.notes]
+    )

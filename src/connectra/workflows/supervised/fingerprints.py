@@ -18,6 +18,14 @@ def compute_fingerprints(correlations: np.ndarray) -> np.ndarray:
     return np.column_stack(sums) * np.sqrt(FINGERPRINT_SIZE / edges.shape[1])
 
 
+def build_fingerprint_tensors(
+    correlations: np.ndarray, rows: np.ndarray, persons: np.ndarray | None
+) -> dict[str, np.ndarray]:
+    """Return the tensors by which a model recognises the scans `rows` and their `persons`."""
+    # Sorted, so that no fingerprint can be matched to a row of the participants table.
+    return {TENSOR_KEY: np.unique(compute_fingerprints(correlations)[rows], axis=0)}
+
+
 def find_training_scans(correlations: np.ndarray, tensors: dict[str, np.ndarray]) -> np.ndarray:
     """Return the mask (n_scans,) of the scans whose fingerprint is among a model's `tensors`."""
     if TENSOR_KEY not in tensors:  # format 1

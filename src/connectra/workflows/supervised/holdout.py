@@ -65,8 +65,9 @@ def check_disjoint_groups(ids: list[str], groups: np.ndarray, is_held_out: np.nd
         raise InputError(
             f"A person or group has scans on both sides of `holdout`: {held_out} is held out and "
             f"{training} is not ({len(shared):,} such groups). The validation would not be "
-            "independent. Hold out whole groups, or exclude one side with `where`.",
-            *("holdout", "where"),
+            "independent. Hold out whole groups, exclude one side with `where`, or set "
+            "`groups=none` if the scans are independent.",
+            *("holdout", "where", "groups"),
         )
 
 

@@ -9,6 +9,7 @@ import pandas as pd
 from connectra._utils.memory import require_memory
 from connectra.braingnn.estimator import restore_estimator
 from connectra.braingnn.scans import prepare_scans
+from connectra.data.sites import match_levels
 from connectra.exceptions import InputError
 from connectra.results.schema.supervised import PredictionFindings, PredictionOptions
 from connectra.results.storage import SavedModel
@@ -16,7 +17,6 @@ from connectra.targets.base import Target
 from connectra.workflows.prediction import DAMAGED_MODEL_MESSAGE
 from connectra.workflows.result import PredictionResult, build_result
 from connectra.workflows.supervised.atlases import AtlasCohorts, Cohorts, list_atlas_values
-from connectra.workflows.supervised.blocks import match_levels
 from connectra.workflows.supervised.fingerprints import find_training_scans
 from connectra.workflows.supervised.saved_model import (
     ModelConfig,
@@ -116,8 +116,9 @@ def _summarize_predictions(predicted: pd.Series, config: ModelConfig, target: Ta
 def _iter_site_notes(
     table: pd.DataFrame, config: ModelConfig, harmonized_sites: np.ndarray | None
 ) -> Iterator[str]:
+    site_column = " and ".join(filter(None, [config.site_column, config.repetition_time_column]))
     for sites, column, treatment in (
-        (match_sites(table, config), config.site_column, "corrected for the average training site"),
+        (match_sites(table, config), site_column, "corrected for the average training site"),
         (harmonized_sites, config.harmonized_column, "not harmonised"),
     ):
         if sites is not None and (count := np.sum(sites == "")):

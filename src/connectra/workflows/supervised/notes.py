@@ -13,11 +13,18 @@ def iter_notes(sample: Sample, folds: Sequence[Fold]) -> Iterator[str]:
     """Yield one sentence per choice. `folds` are those that were scored."""
     lengths, control, options = sample.cohorts.first.lengths, sample.length_control, sample.options
     yield from sample.design.notes if sample.design else ()
-    if sample.site_column is not None:
+    yield from sample.structure.notes
+    columns = sample.structure.site_columns
+    if columns.site is not None:
         scoring = ", and scans were compared within a site" if options.holdout is None else ""
         yield (
-            f"Site (column {sample.site_column}) was regressed out{scoring}. The site option "
+            f"Site (column {columns.site}) was regressed out{scoring}. The site option "
             "overrides this."
+        )
+    if columns.repetition_time is not None:
+        yield (
+            f"The repetition time (column {columns.repetition_time}) differs between scans, so "
+            "each value was treated as a site. Setting the site option to none overrides this."
         )
     if control.cropped_length is not None:
         yield (

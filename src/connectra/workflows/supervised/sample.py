@@ -10,8 +10,9 @@ from connectra.connectome.confounds import fit_confounds, remove_confounds
 from connectra.connectome.estimation import REPAIRED_EIGENVALUE
 from connectra.data.cohort import Cohort
 from connectra.data.exclusions import ExclusionCode
-from connectra.data.groups import resolve_groups
 from connectra.data.nuisance import find_motion_column
+from connectra.data.sites import SiteColumns, read_levels, strip_repetition_times
+from connectra.data.structure import SampleStructure, resolve_structure
 from connectra.design.columns import parse_factor, parse_variable
 from connectra.design.matrix import Design, DesignSpec, build_design, build_design_matrix
 from connectra.evaluation.confounds import Confounds, build_confound_matrix
@@ -23,10 +24,7 @@ from connectra.workflows.supervised.atlases import AtlasCohorts
 from connectra.workflows.supervised.blocks import (
     Blocks,
     drop_column,
-    encode_sites,
     find_validation_blocks,
-    read_levels,
-    resolve_site_column,
 )
 from connectra.workflows.supervised.holdout import (
     check_disjoint_groups,
@@ -42,21 +40,24 @@ NUISANCE_MODEL = "motion_site"
 class Sample:
     """The scans to analyse. Every array has one row per scan.
 
-    The scans of a holdout have no part in `design`, `site_column`, `length_control` or `shrinkage`.
+    The scans of a holdout have no part in `design`, `length_control`, `shrinkage` or the choice
+    of the site columns.
 
     Attributes
     ----------
     cohorts : AtlasCohorts
         The scans that have every required value, cropped if `length_control` requires it.
     options : SupervisedOptions
+    structure : SampleStructure
+        The persons, groups, sites, lengths and repetition times.
     labels : Labels
         The target, groups and comparison blocks.
     is_held_out : ndarray of bool
         The scans of the holdout.
     design : Design or None
         The design of the adjustment formula.
-    site_column, motion_column : str or None
-        The columns of the participants table that hold the site and head motion.
+    motion_column : str or None
+        The column of the participants table that contains head motion.
     length_control : LengthControl
         How scan length is removed.
     scored_blocks : Blocks
@@ -67,14 +68,19 @@ class Sample:
 
     cohorts: AtlasCohorts
     options: SupervisedOptions
+    structure: SampleStructure
     labels: Labels
     is_held_out: np.ndarray
     design: Design | None
-    site_column: str | None
     motion_column: str | None
     length_control: LengthControl
     scored_blocks: Blocks
     shrinkage: float | None
+
+    @property
+    def site_column(self) -> str | None:
+        """The column that reports name as the site."""
+        return self.structure.site_columns.name
 
     @property
     def training_rows(self) -> np.ndarray:
@@ -93,10 +99,11 @@ class Sample:
     def build_confounds(self) -> Confounds | None:
         """Return the formula's columns, the site and the scan length, or None without any."""
         has_length = self.length_control.is_adjusted
-        lengths = self.cohorts.first.lengths if has_length else None
+        lengths = self.structure.lengths if has_length else None
         matrix = self._append_sites(self._build_covariates(), lengths)
-        # Like a new site, a left-out value of a formula's factor has no coefficient.
-        sites = self.read_levels(self.site_column or self.options.leave_out)
+        if (sites := self.structure.sites) is None:
+            # Like a new site, a left-out value of a formula's factor has no coefficient.
+            sites = self.read_levels(self.options.leave_out)
         return Confounds(matrix, sites, has_length) if matrix.size else None
 
     def build_nuisances(self) -> dict[str, np.ndarray]:
@@ -114,14 +121,12 @@ class Sample:
         return nuisances
 
     def _list_training_sites(self) -> tuple[np.ndarray | None, list[str]]:
-        sites = self.read_levels(self.site_column)
+        sites = self.structure.sites
         return sites, [] if sites is None else np.unique(sites[self.training_rows]).tolist()
 
     def _build_covariates(self) -> np.ndarray:
-        table = self.cohorts.first.participants
-        return build_covariates(
-            self.design_spec, table, self.site_column, *self._list_training_sites()
-        )
+        table, site_column = self.cohorts.first.participants, self.structure.site_columns.site
+        return build_covariates(self.design_spec, table, site_column, *self._list_training_sites())
 
     def _append_sites(self, columns: np.ndarray, lengths: np.ndarray | None = None) -> np.ndarray:
         return build_confound_matrix(columns, *self._list_training_sites(), lengths)
@@ -135,9 +140,10 @@ def build_covariates(
     training_sites: list[str],
 ) -> np.ndarray:
     """Return the columns (n_scans, n_columns) of the formula `spec`, which may contain the site."""
-    if sites is not None and not (is_known := np.isin(sites, training_sites)).all():
+    if site_column and sites is not None and not (is_known := np.isin(sites, training_sites)).all():
         # The formula needs a known level. `ConfoundSummary.adapt_matrix` overwrites its columns.
-        table = table.assign(**{str(site_column): np.where(is_known, sites, training_sites[0])})
+        levels = strip_repetition_times(np.where(is_known, sites, training_sites[0]).tolist())
+        table = table.assign(**{site_column: levels})
     return build_design_matrix(spec, table)
 
 
@@ -158,13 +164,12 @@ def build_sample(cohorts: AtlasCohorts, target: Target, options: SupervisedOptio
     _check_variation(training_y, options.target, "training scans" if options.holdout else "scans")
     response = target.build_response(training_y)
     design = _build_training_design(training, response, options)
-    groups = resolve_groups(cohort, options.groups)
-    if groups is not None:
-        check_disjoint_groups(cohort.ids, groups, is_held_out)
+    site_columns = _resolve_site_columns(training, options)
+    structure = resolve_structure(cohort, options.groups, site_columns)
+    if structure.groups is not None:
+        check_disjoint_groups(cohort.ids, structure.groups, is_held_out)
 
-    site_options = options.site, options.target, options.harmonize
-    site_column = resolve_site_column(training.participants, *site_options)
-    site_codes = encode_sites(training.participants, site_column)
+    site_codes = site_columns.encode(training.participants)
     control = choose_length_control(training, response, site_codes)
     if (length := control.cropped_length) is not None:
         cohorts = cohorts.transform_each(lambda cohort: cohort.crop_series(length))
@@ -173,7 +178,8 @@ def build_sample(cohorts: AtlasCohorts, target: Target, options: SupervisedOptio
             return replace(
                 sample, length_control=replace(sample.length_control, cropped_length=length)
             )
-    scored_blocks = Blocks(control.blocks, site_column, control.bin_count)
+        structure = replace(structure, lengths=cohorts.first.lengths)
+    scored_blocks = Blocks(control.blocks, site_columns.name, control.bin_count)
     codes = np.zeros(len(y), dtype=int)
     codes[~is_held_out] = control.blocks
     if options.holdout is not None:
@@ -182,21 +188,28 @@ def build_sample(cohorts: AtlasCohorts, target: Target, options: SupervisedOptio
         scored_blocks = find_validation_blocks(
             held_out,
             target.build_response(y[is_held_out]),
-            resolve_site_column(held_out.participants, *site_options),
+            _resolve_site_columns(held_out, options),
         )
         codes[is_held_out] = codes.max() + 1 + scored_blocks.codes
     return Sample(
         cohorts=cohorts,
         options=options,
-        labels=Labels(y, groups, target, codes if np.ptp(codes) else None),
+        structure=structure,
+        labels=Labels(y, structure.groups, target, codes if np.ptp(codes) else None),
         is_held_out=is_held_out,
         design=design,
-        site_column=site_column,
         motion_column=find_motion_column(drop_column(training.participants, options.target)),
         length_control=control,
         scored_blocks=scored_blocks,
         shrinkage=_choose_shrinkage(cohorts, ~is_held_out),
     )
+
+
+def _resolve_site_columns(cohort: Cohort, options: SupervisedOptions) -> SiteColumns:
+    table = drop_column(cohort.participants, options.target)
+    if options.site is not None and options.site.casefold() == options.target.casefold():
+        return SiteColumns(options.site)  # rejected when no block has two values of the target
+    return SiteColumns.from_table(table, options.site, options.harmonize)
 
 
 def _exclude_incomplete(cohorts: AtlasCohorts, options: SupervisedOptions) -> AtlasCohorts:

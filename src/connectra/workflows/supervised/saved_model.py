@@ -9,6 +9,7 @@ import pandas as pd
 from connectra._utils.text import format_truncated_list
 from connectra.connectome.estimation import REPAIRED_EIGENVALUE
 from connectra.data.cohort import Cohort
+from connectra.data.sites import match_site_labels
 from connectra.evaluation.confounds import ConfoundSummary, build_confound_matrix
 from connectra.exceptions import InputError
 from connectra.results.storage import SavedModel
@@ -16,8 +17,7 @@ from connectra.targets.base import Target
 from connectra.targets.parsing import parse_target
 from connectra.workflows.prediction import DAMAGED_MODEL_MESSAGE
 from connectra.workflows.supervised.atlases import AtlasCohorts
-from connectra.workflows.supervised.blocks import match_levels
-from connectra.workflows.supervised.fingerprints import TENSOR_KEY, compute_fingerprints
+from connectra.workflows.supervised.fingerprints import build_fingerprint_tensors
 from connectra.workflows.supervised.sample import Sample, build_covariates
 
 _MAX_UNKNOWN_REGION_SHARE = 0.25  # of the new scans' regions that the model's atlas may lack
@@ -45,6 +45,8 @@ class ModelConfig(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True)
     groups_option: str | None = None
     site_option: str | None = None
     site_column: str | None = None
+    repetition_time_column: str | None = None
+    repetition_times: list[float] = []  # those that are part of the labels of the sites
     confounds: ConfoundSummary | None = None
     harmonized_column: str | None = None
     harmonized_sites: list[str] = []
@@ -58,6 +60,8 @@ def build_saved_model(
     """Return the fitted `estimator` with everything required to prepare new scans for it."""
     options, rows, target = sample.options, sample.training_rows, sample.labels.target
     confounds, sites = sample.build_confounds(), sample.read_levels(options.harmonize)
+    columns, times = sample.structure.site_columns, sample.structure.repetition_times
+    times = times[rows] if times is not None and columns.repetition_time else np.empty(0)
     config = ModelConfig(
         kind="braingnn",
         atlases=[
@@ -76,16 +80,19 @@ def build_saved_model(
         recipe=sample.design_spec,
         groups_option=options.groups,
         site_option=options.site,
-        site_column=sample.site_column,
+        site_column=columns.site,
+        repetition_time_column=columns.repetition_time,
+        repetition_times=np.unique(times[~np.isnan(times)]).tolist(),
         confounds=None if confounds is None else confounds.summarize_rows(rows),
         harmonized_column=options.harmonize,
         harmonized_sites=[] if sites is None else np.unique(sites[rows]).tolist(),
         cropped_length=sample.length_control.cropped_length,
         network=estimator.config,
     )
-    # Sorted, so that no fingerprint can be matched to a row of the participants table.
-    fingerprints = np.unique(compute_fingerprints(sample.cohorts.first.correlations)[rows], axis=0)
-    return SavedModel(msgspec.to_builtins(config), estimator.tensors | {TENSOR_KEY: fingerprints})
+    fingerprints = build_fingerprint_tensors(
+        sample.cohorts.first.correlations, rows, sample.structure.persons
+    )
+    return SavedModel(msgspec.to_builtins(config), estimator.tensors | fingerprints)
 
 
 def parse_model_config(model: SavedModel) -> tuple[ModelConfig, Target]:
@@ -130,9 +137,11 @@ def match_cohorts(
 
 def match_sites(table: pd.DataFrame, config: ModelConfig) -> np.ndarray | None:
     """Return the training site of each scan, or "" if it has none. None if the model has none."""
-    if config.site_column is None or config.confounds is None:
+    if not (config.site_column or config.repetition_times) or config.confounds is None:
         return None
-    return match_levels(table, config.site_column, config.confounds.sites)
+    return match_site_labels(
+        table, config.site_column, config.repetition_times, config.confounds.sites
+    )
 
 
 def build_confounds(cohort: Cohort, config: ModelConfig) -> np.ndarray:

@@ -7,7 +7,8 @@ import pandas as pd
 
 from connectra._utils.text import format_truncated_list
 from connectra.data.cohort import Cohort
-from connectra.data.groups import resolve_groups
+from connectra.data.sites import NO_SITE, SiteColumns
+from connectra.data.structure import resolve_structure
 from connectra.design.columns import (
     encode_levels,
     find_column,
@@ -21,11 +22,7 @@ from connectra.exceptions import InputError
 from connectra.results.schema.supervised import PredictionOptions, ScoringFindings
 from connectra.targets.base import Target
 from connectra.targets.estimates import HeldOut
-from connectra.workflows.supervised.blocks import (
-    NO_SITE,
-    find_validation_blocks,
-    resolve_site_column,
-)
+from connectra.workflows.supervised.blocks import drop_column, find_validation_blocks
 from connectra.workflows.supervised.holdout import select_rows
 from connectra.workflows.supervised.saved_model import ModelConfig
 
@@ -163,11 +160,13 @@ def _score_scans(
     """Add the scores of `cohort`, whose scans all have a usable target, to `validation`."""
     table, rows = cohort.participants, np.arange(len(y))
     group_column = options.groups or _keep_if_present(table, config.groups_option)
-    groups = resolve_groups(cohort, group_column)
     site = _keep_if_present(table, config.site_option)
     harmonize = _keep_if_present(table, config.harmonized_column)
-    site_column = resolve_site_column(table, site, column, harmonize)
-    blocks = find_validation_blocks(cohort, target.build_response(y), site_column)
+    site_columns = SiteColumns.from_table(drop_column(table, column), site, harmonize)
+    structure = resolve_structure(cohort, group_column, site_columns)
+    groups = structure.groups
+    validation.notes += structure.notes
+    blocks = find_validation_blocks(cohort, target.build_response(y), site_columns)
     held_out = HeldOut(
         y=y,
         strata=target.assign_strata(y),

@@ -1,0 +1,56 @@
+"""Each scan's person, group, site, length and repetition time, resolved once per analysis."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from connectra.data.cohort import Cohort
+from connectra.data.groups import resolve_groups
+from connectra.data.sites import SiteColumns, read_repetition_times
+
+
+@dataclass(frozen=True)
+class SampleStructure:
+    """What makes the scans of a sample dependent or not comparable. Arrays have shape (n_scans,).
+
+    Attributes
+    ----------
+    persons : ndarray of int or None
+        Person codes from 0, or None if no person is known to be repeated.
+    groups : ndarray of int or None
+        The codes of the independent units, from 0, or None if all scans are independent.
+    sites : ndarray of str or None
+        The site labels. Each repetition time within a site has its own.
+    lengths : ndarray of int or None
+        Usable volumes.
+    repetition_times : ndarray of float or None
+        In seconds; NaN for a scan whose value is missing.
+    site_columns : SiteColumns
+        The columns from which `sites` was read.
+    notes : list of str
+        Sentences on the groups that were inferred.
+    """
+
+    persons: np.ndarray | None
+    groups: np.ndarray | None
+    sites: np.ndarray | None
+    lengths: np.ndarray | None
+    repetition_times: np.ndarray | None
+    site_columns: SiteColumns
+    notes: list[str]
+
+
+def resolve_structure(
+    cohort: Cohort, groups: str | None, site_columns: SiteColumns
+) -> SampleStructure:
+    """Return the structure of `cohort`. `groups` is the option that `resolve_groups` describes."""
+    codes, notes = resolve_groups(cohort, groups, site_columns.site)
+    return SampleStructure(
+        persons=cohort.persons,
+        groups=codes,
+        sites=site_columns.read_labels(cohort.participants),
+        lengths=cohort.lengths,
+        repetition_times=read_repetition_times(cohort.participants),
+        site_columns=site_columns,
+        notes=notes,
+    )
