@@ -169,7 +169,7 @@ def _link_small_clusters(neighbors: np.ndarray, spacings: np.ndarray) -> np.ndar
     pairs = [_list_pairs(neighbors, counts * (largest > CLEAR_SPACING))]
     # The null median of a spacing is log(2), with a standard error of about 1.3 / sqrt(n).
     is_majority = np.median(spacings, axis=0).max() > np.log(2) + 4 / np.sqrt(scan_count)
-    if is_majority or np.mean(largest > CLEAR_SPACING) >= 0.05:
+    if is_majority or np.sum(largest > CLEAR_SPACING) >= max(6, 0.05 * scan_count):
         is_probable = largest > compute_majority_spacing(scan_count)
         pairs.append(_list_mutual_pairs(neighbors, counts * is_probable))
     if is_majority or np.mean(largest > CLEAR_SPACING) >= 0.5:

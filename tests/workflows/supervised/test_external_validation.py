@@ -113,14 +113,14 @@ def test_harmonization_removes_site_variance_from_every_model(make_study):
     [
         ({"holdout": "age > 100"}, "`holdout` is empty"),
         ({"holdout": "age > 0"}, "no scan for training"),
-        ({"holdout": HOLDOUT, "groups": "family"}, "both sides of `holdout`: s032 .* s000"),
+        ({"holdout": HOLDOUT, "groups": "team"}, "both sides of `holdout`: s032 .* s000"),
         ({"holdout": HOLDOUT, "trials": 2}, "excludes `trials`"),
         ({"holdout": "dx == 'patient' and age > 40"}, "constant among .* the holdout"),
         ({"harmonize": "dx"}, "wholly determined by `harmonize`"),
     ],
 )
 def test_invalid_validation_raises(study, options, message):
-    study.table["family"] = np.arange(48) % 32
+    study.table["team"] = np.arange(48) % 32
     with pytest.raises(InputError, match=message):
         study.run_analysis("dx", **options)
 
