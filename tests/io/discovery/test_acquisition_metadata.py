@@ -93,7 +93,7 @@ def test_abcd_motion_mask_censors_series(study, data_directory, assert_series_eq
     write_cifti(path, study.series[0])
     write_motion_mask(f"{prefix}_desc-filtered_motion_mask.mat")
     write_motion_mask(f"{prefix}_desc-filteredwithoutliers_motion_mask.mat", DISPLACEMENTS[::-1])
-    cohort = load_cohort(path)
+    cohort = load_cohort(data_directory)
     assert_series_equal(cohort, [np.where(DISPLACEMENTS[:, None] > 0.3, np.nan, study.series[0])])
     assert cohort.participants["mean_fd"].tolist() == pytest.approx([0.13])
     assert "closest to 0.3 mm" in " ".join(cohort.notes)
@@ -125,6 +125,8 @@ def test_cpac_length_and_motion(study, data_directory, save_scans, series, other
     cohort = load_cohort(data_directory / names[2])
     assert cohort.lengths.tolist() == [41]
     assert cohort.participants["mean_fd"].tolist() == [0.25]
+    (data_directory / names[1]).unlink()
+    assert load_cohort(data_directory, kind="correlation").lengths.tolist() == [41]
 
 
 def test_matrix_length_from_series_in_another_format(study, data_directory):
@@ -134,13 +136,14 @@ def test_matrix_length_from_series_in_another_format(study, data_directory):
 
 
 def test_hcp_rotations_are_in_degrees(study, data_directory):
-    path = data_directory / "100206/rfMRI_REST1_LR/rfMRI_REST1_LR_Atlas.ptseries.nii"
-    write_cifti(path, study.series[0])
-    parameters = np.zeros((48, 12))
-    parameters[10:, 1], parameters[20:, 4], parameters[:, 6:] = 8, 1.8, np.arange(48)[:, None]
-    np.savetxt(path.with_name("Movement_Regressors.txt"), parameters)
-    expected = (8 + 50 * np.pi / 100) / 47
-    assert load_cohort(path).participants["mean_fd"].tolist() == pytest.approx([expected])
+    for index, jump in enumerate([8, 1]):
+        path = data_directory / f"10020{index}/rfMRI_REST1_LR/rfMRI_REST1_LR_Atlas.ptseries.nii"
+        write_cifti(path, study.series[index])
+        parameters = np.zeros((48, 12))
+        parameters[10:, 1], parameters[20:, 4], parameters[:, 6:] = jump, 1.8, study.series[2]
+        np.savetxt(path.with_name("Movement_Regressors.txt"), parameters)
+    expected = (np.array([8, 1]) + 50 * np.pi / 100) / 47
+    np.testing.assert_allclose(load_cohort(data_directory).participants["mean_fd"], expected)
 
 
 def test_conn_degrees_of_freedom_are_lengths(study, data_directory):

@@ -31,6 +31,7 @@ class FileName(NamedTuple):
     processing: frozenset[str]
 
 
+@functools.lru_cache(maxsize=64)
 def parse_file_name(path: Path) -> FileName:
     """Split the name of `path`, ignoring the order of its entities and what the file contains."""
     stem = re.sub(r"(?<=_run-)0+", "", _EXTENSION.sub("", path.name))
