@@ -64,6 +64,7 @@ def test_label_table_is_matched_to_a_header_by_label(load_regions):
         ("name,x,y,z\nA,1,2,3\nB,1,2 mm,3\nC,1,2,3\n", "'2 mm' on line 3, expected a coordinate"),
         ("<html>\n<p>\n</html>\n", "as FSL atlas XML"),
         ("\n", "is empty"),
+        ("index,name,x,y\n", "is empty"),
     ],
 )
 def test_invalid_table_raises(load_regions, contents, message):

@@ -87,7 +87,7 @@ def _read_text_rows(path: Path) -> list[Row]:
         return list(zip(lines, _join_name_tokens(tokens), strict=True))
     separator = detect_separator(texts[:200])
     rows = [split_line(text, separator) for text in texts]
-    if len(rows) == 1:
+    if len(rows) == 1 and sum(_is_header([cell]) for cell in rows[0]) < 2:  # not just a header
         return [(number, [name]) for number in lines for name in rows[0]]
     has_header = any(len(cells) > 1 and _is_header(cells) for cells in rows[:10])
     has_numbers = any(all(NUMBER.fullmatch(cells[i]) for cells in rows[1:]) for i in (0, -1))
