@@ -68,7 +68,8 @@ def compute_extents(t):
     return extents
 
 
-def test_p_values_match_exhaustive_enumeration():
+def test_p_values_match_exhaustive_enumeration(monkeypatch):
+    monkeypatch.setattr("connectra.inference.regions.REFERENCE_FLIP_COUNT", 7999)
     z, design, codes = draw_study(10, 7)
     actual = run_tests(z, design, codes, flips=7999)
     pair_means = np.column_stack([z[:, codes == code].mean(axis=1) for code in range(3)])
@@ -88,6 +89,13 @@ def test_p_values_match_exhaustive_enumeration():
     expected = compute_family_wise_p(np.apply_along_axis(compute_extents, 2, t))
     assert expected.min() < 0.3
     np.testing.assert_allclose(actual.clusters["nbs"].p, expected, atol=0.015)
+
+
+def test_region_statistic_does_not_depend_on_the_flip_count():
+    z, design, codes = draw_study(60, 7)
+    few, many = (run_tests(z, design, codes, flips=n).region_statistic for n in (19, 2999))
+    assert few.max() > np.sqrt(20)  # the bound of a z-score among 20 values
+    np.testing.assert_allclose(few, many, atol=1e-4)
 
 
 def test_delta_r_and_effect_size_are_those_of_least_squares():

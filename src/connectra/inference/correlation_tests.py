@@ -6,6 +6,7 @@ members and all contrasts, separately from the other families.
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -26,7 +27,12 @@ from connectra.inference.multiple_testing import (
     compute_q_values,
 )
 from connectra.inference.partial_test import prepare_design
-from connectra.inference.regions import RegionSumOfSquares, standardize_region_sums
+from connectra.inference.random_effects import whiten_groups
+from connectra.inference.regions import (
+    REFERENCE_FLIP_COUNT,
+    RegionSumOfSquares,
+    standardize_region_sums,
+)
 from connectra.inference.sign_flips import FlipResult, run_sign_flips
 from connectra.inference.statistics import MaxScore, ScoreHistogram, Statistic, compute_pooled_p
 from connectra.inference.weighting import (
@@ -120,7 +126,6 @@ def run_correlation_tests(
     grouping = Groups(groups, len(z))
     design = prepare_design(design, grouping)
     normalized = normalize_edges(z, grouping)
-    # Weighting scans by their variance, as the partial test does, would find fewer edges.
     weights = compute_random_intercept_weights(normalized, design, grouping)
     contrast_matrix = np.pad(list(contrasts.values()), [(0, 0), (0, 1)])
     estimated = z if unharmonized is None else unharmonized
@@ -139,26 +144,31 @@ def run_correlation_tests(
         ]
         for name, threshold in (cluster_thresholds or {}).items()
     }
-    common: list[Statistic] = [RegionSumOfSquares(families[0])]
+    region_sums = RegionSumOfSquares(families[0])
+    common: list[Statistic] = [region_sums]
     common += [kind(family) for family in families for kind in (MaxScore, ScoreHistogram)]
     hypotheses = {
         key: [*common, *(statistics[index] for statistics in clusters.values())]
         for index, key in enumerate(contrasts)
     }
-    by_hypothesis = run_sign_flips(
+    design = whiten_groups(normalized, design, grouping)
+    # Weighting scans by their variance, as the partial test does, would find fewer edges.
+    flip = partial(
+        run_sign_flips,
         normalized,
         design,
         grouping,
-        hypotheses,
-        weights,
-        flips=flips,
+        weights=np.ones(len(z)),
         seed=seed,
         runner=runner,
         label="Tests of correlations",
     )
-    results = list(by_hypothesis.values())
+    results = references = list(flip(hypotheses, flips=flips).values())
+    if 0 < flips < REFERENCE_FLIP_COUNT:
+        regions_only = {key: [region_sums] for key in contrasts}
+        references = list(flip(regions_only, flips=REFERENCE_FLIP_COUNT).values())
     edges, network_pairs, mean = (_test_responses(results, fit, family) for family in families)
-    region_statistic, region_p = _test_regions(results, families[0])
+    region_statistic, region_p = _test_regions(results, references, families[0])
     cluster_tests = {name: _test_clusters(results, items) for name, items in clusters.items()}
     return CorrelationTests(edges, network_pairs, mean, region_statistic, region_p, cluster_tests)
 
@@ -193,12 +203,14 @@ def _test_responses(results: Sequence[FlipResult], fit: Estimates, family: range
     return ResponseTests(delta_r, delta_r - margin, delta_r + margin, effect_size, t, p_fwer, q)
 
 
-def _test_regions(results: Sequence[FlipResult], edges: range) -> tuple[np.ndarray, np.ndarray]:
+def _test_regions(
+    results: Sequence[FlipResult], references: Sequence[FlipResult], edges: range
+) -> tuple[np.ndarray, np.ndarray]:
     if not results[0].statistics:
         missing = np.full((len(results), count_regions(len(edges))), np.nan)
         return missing, missing
-    sums = (result.statistics[RegionSumOfSquares(edges)] for result in results)
-    observed, maxima = map(np.array, zip(*map(standardize_region_sums, sums), strict=True))
+    sums = ([r.statistics[RegionSumOfSquares(edges)] for r in rs] for rs in (results, references))
+    observed, maxima = map(np.array, zip(*map(standardize_region_sums, *sums), strict=True))
     return observed, compute_max_statistic_p(maxima.max(axis=0).clip(0), observed.clip(0))
 
 

@@ -40,12 +40,14 @@ class Estimates:
 def compute_random_intercept_weights(
     normalized_edges: np.ndarray, design: np.ndarray, groups: Groups
 ) -> np.ndarray:
-    """Return row weights: one for all within-group contrasts, and one per group size for means."""
+    """Return row weights from two variance components, which are pooled over edges and groups."""
     if groups.count == len(normalized_edges):
         return np.ones(len(normalized_edges))
     variances = equalize_row_variances(normalized_edges.copy(), BasisFactory(design))[0] ** -2
-    strata = np.unique(groups.sizes * groups.is_mean, return_inverse=True)[1]
-    return (np.bincount(strata, variances) / np.bincount(strata))[strata] ** -0.5
+    # A contrast has the variance `within`, and a group's mean row `within + size * between`.
+    within = variances[~groups.is_mean].mean()
+    between = max(np.sum(variances[groups.is_mean] - within) / len(variances), 0)
+    return (within + between * groups.sizes * groups.is_mean) ** -0.5
 
 
 def fit_least_squares(

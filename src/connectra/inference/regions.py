@@ -11,6 +11,8 @@ from connectra.inference.scores import ScoreTile
 from connectra.inference.statistics import Statistic
 from connectra.inference.weighting import compute_reciprocal
 
+REFERENCE_FLIP_COUNT = 999
+
 
 @dataclass(frozen=True)
 class RegionSumOfSquares(Statistic):
@@ -29,10 +31,17 @@ class RegionSumOfSquares(Statistic):
         _add_squares(accumulator, np.ascontiguousarray(tile.combine_columns()), row, column)
 
 
-def standardize_region_sums(sums: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Standardise each region over the flips; return the data's values and each flip's maximum."""
-    centred = sums - sums.mean(axis=0, dtype=np.float64)
-    centred *= compute_reciprocal(centred.std(axis=0))
+def standardize_region_sums(
+    sums: np.ndarray, reference: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Standardise `sums`, (flips + 1, K); return the data's values and each flip's maximum.
+
+    The moments are those of the first `REFERENCE_FLIP_COUNT` random flips in `reference`. They omit
+    the data, whose value would otherwise be at most the square root of the number of flips.
+    """
+    null = reference[1 : REFERENCE_FLIP_COUNT + 1].astype(np.float64)
+    centred = sums - null.mean(axis=0)
+    centred *= compute_reciprocal(null.std(axis=0), 1e-6 * null.mean())
     return centred[0].copy(), centred.max(axis=1)
 
 
