@@ -4,6 +4,7 @@
 most of the time, so the outcomes are read from the arrays that fill them.
 """
 
+import re
 from functools import partial
 from unittest.mock import patch
 
@@ -23,6 +24,8 @@ from connectra.workflows.regression.families import Family
 
 FLIP_COUNT, PERMUTATION_COUNT = 99, 19
 CLUSTER_THRESHOLDS = {name: kind.default_threshold for name, kind in CLUSTER_STATISTICS.items()}
+SUMMARY_DESIGNS = ("independent", "pairwise", "group_by_time")  # none of them has an effect
+CLAIM = re.compile(r"Connectivity is associated|significant for|\) (is|are) significant")
 Outcomes = dict[Output, float]
 
 
@@ -43,7 +46,13 @@ def measure_outcomes(dataset: Dataset, seed: int) -> Outcomes:
         jobs=1,
     )
     with patch.object(RegressionRun, "compute_result", lambda run, _: _measure_run(run, dataset)):
-        return run_regression()
+        outcomes = run_regression()
+    if dataset.design_name in SUMMARY_DESIGNS:
+        # The summary needs the whole result. It has no claim to make unless some test rejects.
+        has_rejection = any(o == 1 for key, o in outcomes.items() if "_low" not in key.column)
+        summary = run_regression(cluster="tfce").summary() if has_rejection else []
+        outcomes[Output("summary", "any_claim")] = bool(CLAIM.search(" ".join(summary)))
+    return outcomes
 
 
 def _measure_run(run: RegressionRun, dataset: Dataset) -> Outcomes:

@@ -42,14 +42,14 @@ def test_term_without_located_findings_quotes_no_count(make_regression):
     )
 
 
-def test_null_result_comes_first_and_isolated_edge_is_qualified(make_regression):
+def test_null_result_comes_first_and_isolated_edge_is_not_claimed(make_regression):
     result = make_regression(significant=False)
-    assert len(result.summary()) == 3
+    expected = result.summary()
     result.edges.loc[result.edges.index[-1], "r_p_fwer"] = 0.04
     sentences = result.summary()
     assert sentences[0].startswith("No tested term was significantly associated")
     assert "0.3, for age" in sentences[0]
-    assert "significant for sex; without a verdict" in sentences[2]
+    assert sentences == expected
 
 
 def test_unadjusted_site_and_motion_follow_the_headline(make_regression):

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from connectra.reporting.text.formatting import SIGNIFICANCE_LEVEL
+from connectra.reporting.text.formatting import SIGNIFICANCE_LEVEL, format_signed
 
 if TYPE_CHECKING:
     from connectra.reporting.plotting.panel import Panel
@@ -42,7 +42,7 @@ class Column:
         if pd.isna(value):
             return self.missing, ""
         if isinstance(self.format, str):
-            return format(value, self.format).replace("-", "\N{MINUS SIGN}"), value
+            return format_signed(value, self.format).replace("-", "\N{MINUS SIGN}"), value
         return (self.format or str)(value), value
 
 

@@ -1,5 +1,6 @@
 """Formatting of numbers, lists and names, shared by the page, the figures and the terminal."""
 
+import math
 import re
 from collections.abc import Iterable
 
@@ -44,9 +45,19 @@ def format_column_name(column: str) -> str:
     return re.sub(r"\[T\.(.*?)\](?=:|$)", r" = \1", column)
 
 
+def format_signed(value: float, spec: str = ".3f") -> str:
+    """Format `value` by `spec`, or with two significant digits if that would show it as zero."""
+    text = format(value, spec)
+    if value == 0 or pd.isna(value) or re.search("[1-9]", text):
+        return text
+    decimal_count = 1 - math.floor(math.log10(abs(value))) if math.isfinite(value) else 0
+    sign = "+" if spec.startswith("+") else ""
+    return f"{value:{sign}.{decimal_count}f}" if decimal_count <= 6 else f"{value:{sign}.1e}"
+
+
 def format_estimate(value: float, low: float, high: float, spec: str = ".3f") -> str:
     """Format a value and its confidence interval: '0.771, 95% CI 0.735 to 0.806'."""
-    return f"{value:{spec}}, 95% CI {low:{spec}} to {high:{spec}}"
+    return "{}, 95% CI {} to {}".format(*(format_signed(x, spec) for x in (value, low, high)))
 
 
 def format_interval(row: pd.Series, score: str, spec: str = ".3f") -> str:

@@ -57,7 +57,11 @@ def group_by_term(effects: list[Effect]) -> dict[str, list[Effect]]:
 
 
 def summarize_findings(result: RegressionData) -> list[str]:
-    """Return the findings as sentences: the headline, any cautions, the details and the sample."""
+    """Return the findings as sentences: the headline, any cautions, the details and the sample.
+
+    Parts of the connectome and pairs of levels are named only for a term whose `p` is significant,
+    so the chance of any false claim about terms without an effect is that of `p`.
+    """
     headline, *details = _describe_terms(result)
     sample = summarize_sample(result, result.findings.adjusted)
     return [headline, *describe_imbalances(result), *details, *_describe_pairwise(result), sample]
@@ -96,13 +100,6 @@ def _describe_terms(result: RegressionData) -> Iterator[str]:
     else:
         yield _describe_null_result(terms)
         yield "Lack of significance does not rule out an effect: the sample may be too small."
-    if result.findings.effects:
-        with_findings = [e for e in others if any(map(len, select_findings(result, e)))]
-        if names := format_list((format_column_name(e[0].term) for e in with_findings), 5):
-            yield (
-                f"A separate test of the correlations is significant for {names}; without a "
-                "verdict for the whole term, that needs confirmation."
-            )
 
 
 def _describe_null_result(terms: list[list[Effect]]) -> str:
@@ -173,7 +170,8 @@ def _format_difference(delta_r: float, effect: Effect) -> str:
 
 def _describe_pairwise(result: RegressionData) -> Iterator[str]:
     comparisons = list_effects(result, pairwise=True)
-    if not comparisons or not result.options.flips:
+    factors = [spec.term for spec in result.findings.effects if spec.is_pairwise]
+    if not any(e.is_significant and e.term in factors for e in list_effects(result)):
         return
     opening = (
         f"Of {format_count(len(comparisons), 'pairwise comparison')} of {comparisons[0].variable}"

@@ -40,9 +40,10 @@ def _describe_model(result: RegressionData) -> Iterator[str]:
         yield findings.length_handling
     if column := result.options.harmonize:
         yield (
-            f"Before every analysis, the means and variances of the levels of {column} were "
+            f"Before every test, the means and variances of the levels of {column} were "
             "equalised by ComBat (Johnson et al., 2007), which was fitted without the tested terms "
-            f"and preserved any other adjustment terms; {column} stayed in the model."
+            f"and preserved any other adjustment terms; {column} stayed in the model. Effect sizes "
+            "and their intervals were estimated from the data before ComBat."
         )
 
 
@@ -125,9 +126,10 @@ def _describe_sparse_model(result: RegressionData) -> Iterator[str]:
             f"selected an association; {rule} kept the estimated false discovery rate within "
             f"{options.fdr:g}."
         )
-    if options.permutations:
+    has_permutations = options.permutations and result.covariates["p_paper"].notna().any()
+    if has_permutations:
         count = format_count(options.permutations, "permutation")
         yield f"The published permutation test was run for comparison, with {count}."
-    has_refits = options.method == "mssl" and (options.bootstraps or options.permutations)
+    has_refits = options.method == "mssl" and (options.bootstraps or has_permutations)
     if has_refits and findings.block_limit and findings.effects:  # format 1 screened every refit
         yield "Refits kept the blocks of dependent entries that the original fit had determined."
