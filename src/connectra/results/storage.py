@@ -173,6 +173,10 @@ def read_model(path: Path | str) -> SavedModel:
         )
     config = read_versioned(directory / "model.json")
     del config["format_version"]
+    run_path = directory.resolve().parent / RUN_FILE
+    if config.get("kind") == "connreg" and "shrinkage" not in config and run_path.is_file():
+        with _report_corruption(run_path):  # earlier versions stored it only there
+            config["shrinkage"] = read_versioned(run_path)["cohort"]["shrinkage"]
     with _report_corruption(directory / "model.safetensors") as weights_path:
         data = weights_path.read_bytes()
         if sha256(data).hexdigest() != config.pop("sha256"):

@@ -221,3 +221,30 @@ def test_interaction_spans_the_percentiles_of_its_numeric_factor(cohort):
     contrast = result.findings.contrast_specs["C(dx)[T.2]:age"]
     expected = np.ptp(np.percentile(cohort.participants["age"], [10, 90]))
     assert contrast.high - contrast.low == pytest.approx(expected)
+
+
+def test_predicted_correlations_are_on_the_scale_of_pearson(cohort, tmp_path):
+    shrunk = Cohort(networks=cohort.correlations, participants=cohort.participants, shrinkage=0.4)
+    result = regress(shrunk, "C(dx)", refit=True, **QUICK | {"flips": 0})
+    actual = predict(result, cohort.participants).arrays["networks"]["correlation"].mean(axis=0)
+    np.testing.assert_allclose(actual, cohort.correlations.mean(axis=0), atol=0.005)
+
+    del result.model.config["shrinkage"]
+    result.model.write(tmp_path / "model")
+    with pytest.raises(InputError, match="whole output directory"):
+        predict(tmp_path / "model", cohort.participants)
+
+
+@pytest.mark.parametrize("p", [0.01, 0.2])
+def test_summary_names_a_pair_of_levels_only_if_the_factor_is_significant(cohort, p):
+    result = regress(cohort, "C(dx)", pairwise="dx", **QUICK)
+    result.covariates.loc[0, "p"] = p
+    assert any("2 against 1" in sentence for sentence in result.summary()) == (p <= 0.05)
+
+
+def test_permutation_test_of_single_scans_is_omitted_for_groups(cohort):
+    table = cohort.participants.assign(family=np.arange(120) // 2)
+    grouped = Cohort(networks=cohort.correlations, participants=table)
+    result = regress(grouped, "age", groups="family", **QUICK | {"permutations": 19, "flips": 0})
+    assert result.covariates["p_paper"].isna().all()
+    assert any(note.startswith("p_paper was omitted") for note in result.notes)

@@ -141,13 +141,13 @@ class RegressionRun:
         self, jobs: int | None
     ) -> tuple[list[PartialTest], SparseResult, SavedModel]:
         """Test each family on the matrix logarithms, and fit the sparse model to them."""
-        (cohort, design, matrix, _), site = self.sample, self.options.harmonize
+        (cohort, _, matrix, _), site = self.sample, self.options.harmonize
         edges, combat, partial_tests = self.test_fisher_edges(jobs)
         self.notes += [note for test in partial_tests for note in test.notes]
         sparse = self.fit_sparse_model(edges)
         diagnostics = compute_diagnostics(edges, cohort.correlations, matrix)
         self.arrays["details/diagnostics"] = diagnostics | {"subject_ids": np.array(cohort.ids)}
-        model = build_saved_model(design, matrix, sparse.fit, cohort.regions)
+        model = build_saved_model(self.sample, sparse.fit)
         if site is not None and combat is not None:
             model = add_harmonizer(model, combat, self.sample, site)
         return partial_tests, sparse, model
@@ -160,7 +160,12 @@ class RegressionRun:
             fit, data = fit_sparse(self.solver, tested, edges, nuisance, groups, options.seed)
         null_counts = stability = None
         with self._record_time("permutations"):
-            if options.permutations:
+            if options.permutations and groups is not None:
+                self.notes.append(
+                    "p_paper was omitted: it permutes single scans, which is invalid when scans "
+                    "are grouped."
+                )
+            elif options.permutations:
                 null_counts = count_permuted_selections(data, options.permutations, runner)
                 self._note_failures("permutation", len(null_counts), options.permutations)
         with self._record_time("bootstraps"):
@@ -170,7 +175,9 @@ class RegressionRun:
         block_size = get_max_block_size(edges.shape[1])
         is_limited = self.solver.is_joint and block_size < edges.shape[1]
         self.findings["block_limit"] = block_size if is_limited else None
-        return SparseResult(fit, null_counts, stability, tested, edges.mean(axis=0))
+        return SparseResult(
+            fit, null_counts, stability, tested, edges.mean(axis=0), self.sample.cohort.shrinkage
+        )
 
     def _analyze_correlations(self) -> list[CorrelationTests]:
         """Test each family on the correlations, and describe the scans."""

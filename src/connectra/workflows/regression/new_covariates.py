@@ -27,12 +27,18 @@ def predict_connectomes(
 ) -> PredictionResult:
     """Predict the connectome of each row of `participants`, in Fisher and in correlation space."""
     start_time, row_count = perf_counter(), len(participants)
+    if "shrinkage" not in model.config:
+        raise InputError(
+            "The model does not record its `shrinkage`, which earlier versions stored only in "
+            "run.json. Specify the whole output directory of regress, or fit the model again."
+        )
     if not row_count:
         raise InputError("The participants table has no rows. Give one per prediction.")
     has_ids = id != "participant_id" or has_column(participants, id)
     ids = np.array(find_column(participants, id) if has_ids else range(1, row_count + 1), dtype=str)
     try:
         regions, tensors = list(model.config["regions"]), model.tensors
+        scale = 1 / (1 - model.config["shrinkage"])
         matrix, notes = _build_covariates(model, participants)
         required_bytes = 32 * row_count * len(regions) ** 2
         require_memory(required_bytes, f"Predicting {row_count:,} connectomes", "Give fewer rows.")
@@ -40,9 +46,12 @@ def predict_connectomes(
         fisher = fisher.reshape(row_count, len(regions) * (len(regions) - 1) // 2)
     except InputError:
         raise
-    except (LookupError, TypeError, ValueError, AttributeError):
+    except (LookupError, TypeError, ValueError, AttributeError, ZeroDivisionError):
         raise InputError("The model's files are corrupt. Fit the model again.") from None
     matrices = from_fisher(fisher, jobs)
+    matrices *= scale  # from the shrunk connectomes that were modelled to Pearson's scale
+    np.clip(matrices, -1, 1, out=matrices)
+    np.einsum("nkk->nk", matrices)[:] = 1
 
     tables = {}
     if fisher.size <= _MAX_TABLE_ROWS:

@@ -4,23 +4,22 @@ import numpy as np
 
 from connectra.connectome.combat import ComBat
 from connectra.connreg.model import SparseFit
-from connectra.design.matrix import Design
 from connectra.results.storage import SavedModel
 from connectra.workflows.regression.harmonization import select_preserved_columns
 from connectra.workflows.regression.sample import Sample
 
 
-def build_saved_model(
-    design: Design, matrix: np.ndarray, fit: SparseFit, regions: list[str]
-) -> SavedModel:
-    """Convert `fit` to plain data. A 1 / length column of `matrix` is fixed at its mean."""
+def build_saved_model(sample: Sample, fit: SparseFit) -> SavedModel:
+    """Convert `fit` to plain data. A 1 / length column of the sample is fixed at its mean."""
+    cohort, design, matrix, _ = sample
     coef, means = np.vstack([fit.coef, fit.adjust_coef]), matrix.mean(axis=0)
     column_count = len(design.columns)
     precision = fit.precision.tocoo()
     return SavedModel(
         {
             "kind": "connreg",
-            "regions": regions,
+            "regions": cohort.regions,
+            "shrinkage": cohort.shrinkage,
             "columns": design.columns,
             "recipe": design.spec,
             "widths": design.widths,

@@ -17,13 +17,17 @@ from connectra.workflows.regression.families import Family
 
 
 class SparseResult(NamedTuple):
-    """The sparse fit and its resamples, with the `tested` columns and the mean Fisher edges."""
+    """The sparse fit and its resamples, with the `tested` columns and the mean Fisher edges.
+
+    `shrinkage` is the intensity that was applied to the connectomes before the fit.
+    """
 
     fit: SparseFit
     null_counts: np.ndarray | None
     stability: Stability | None
     tested: np.ndarray
     mean_edges: np.ndarray
+    shrinkage: float
 
     def compute_coef(self, family: Family) -> np.ndarray:
         """Return the coefficients of the columns of `family`, shape (columns, M)."""
@@ -102,7 +106,7 @@ def build_edges_table(
             **{name: r[name] for name in ("delta_r_low", "delta_r_high")},
             **{f"r_{name}": r[name] for name in ("t", "effect_size", "p_fwer", "q")},
             **_build_cluster_columns(family, tests),
-            "delta_r_sparse": delta_r_sparse,
+            "delta_r_sparse": delta_r_sparse / (1 - sparse.shrinkage),
         }
     )
 
