@@ -106,3 +106,22 @@ def test_repeated_scans_count_once_in_a_test_of_balance():
     assert compute_association(*repeated, persons).p == pytest.approx(
         compute_association(age, group).p
     )
+
+
+def test_table_counts_people_once_and_gives_both_sample_sizes():
+    rng = np.random.default_rng(0)
+    people = pd.DataFrame({"subject": range(49), "arm": ["drug"] * 25 + ["placebo"] * 24})
+    people = people.assign(age=rng.uniform(20, 70, 49), sex=rng.choice(["F", "M"], 49))
+    scans = people.loc[people.index.repeat([3] + [2] * 47 + [1])]
+    cohort = Cohort(rng.normal(size=(98, 40, 4)), participants=scans)
+    group = cohort.participants["arm"].astype("category")
+    table = describe_sample(cohort, ["age", "sex"], group)["demographics"].set_index("variable")
+    assert table.loc["number of people", "count"].tolist() == [49, 25, 24]
+    assert table.loc["number of scans", "count"].tolist() == [98, 51, 47]
+    drug, placebo = people[:25], people[25:]
+    expected_p = stats.ttest_ind(drug["age"], placebo["age"], equal_var=False).pvalue
+    assert table.loc["age", ["count", "mean", "sd", "p"]].iloc[1].tolist() == pytest.approx(
+        [25, drug["age"].mean(), drug["age"].std(), expected_p]
+    )
+    sex = table.loc["sex"].query("group == 'placebo'")
+    assert sex["count"].tolist() == placebo["sex"].value_counts().sort_index().tolist()

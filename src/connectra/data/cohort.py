@@ -58,6 +58,7 @@ class Cohort:
         the range 10 to 30.
     volumes : str or array-like of shape (n_scans,), optional
         The number of volumes from which each matrix was computed, or the column that holds it.
+        By default it is a column with a heading such as `n_volumes`; "none" ignores lengths.
     where : str or array-like of bool of shape (n_scans,), optional
         A condition that selects scans before quality control; see `filter`.
     provenance : Provenance, optional
@@ -167,6 +168,11 @@ class Cohort:
         return (
             None if lengths is None else _set_read_only(lengths[self._selection.rows].astype(int))
         )
+
+    @property
+    def ignores_lengths(self) -> bool:
+        """Whether `volumes` is "none"."""
+        return self._scans.ignores_lengths
 
     @cached_property
     def series(self) -> list[np.ndarray] | None:

@@ -30,6 +30,15 @@ _SITE_WORDS = re.compile(
 _REPETITION_TIME_HEADING = re.compile(
     r"(func|rest|rsfmri|fmri|bold|scan)?(tr|repetitiontime)(in)?(m?s|m?secs?|(milli)?seconds)?"
 )
+# A count of volumes. Other headings, such as frames_ok, may describe another stage of processing.
+_LENGTH_QUALIFIERS = (
+    r"(n|nr|no|num|number|of|count|total|usable|used|kept|retained|remaining|valid|uncensored"
+    r"|func|rest|rsfmri|fmri|bold|scan)*"
+)
+_LENGTH_HEADING = re.compile(
+    rf"{_LENGTH_QUALIFIERS}((volume|vol|frame|timepoint|tr)(s|count)|n(vol|tr)){_LENGTH_QUALIFIERS}"
+)
+_VOLUME_COUNT_RANGE = (10, 20_000)  # of the median; outside it are visits and cubic millimetres
 _MOTION_HEADING = re.compile(
     r"(func|rest|rsfmri|fmri|qc)?(mean|avg|average|median)?"
     r"(m?fd|(head)?motion|framewisedisplacement|rel(ative)?(mean)?rms)"
@@ -75,9 +84,24 @@ def find_family_columns(participants: pd.DataFrame) -> list[str]:
 def find_repetition_time_column(participants: pd.DataFrame) -> str | None:
     """Return the most complete column of positive numbers whose heading denotes a TR, or None."""
     names = _match_headings(participants, _REPETITION_TIME_HEADING)
-    columns = {name: _read_numbers(participants[name]) for name in names}
+    columns = {name: read_numbers(participants[name]) for name in names}
     counts = {name: len(x) for name, x in columns.items() if x is not None and (x > 0).all()}
     return max(counts, key=counts.__getitem__, default=None)
+
+
+def find_length_column(participants: pd.DataFrame) -> str | None:
+    """Return the column that counts each scan's volumes, or None if none does or all are equal.
+
+    Of several, it is the one with the smallest counts, which are those after censoring.
+    """
+    totals = {}
+    for name in _match_headings(participants, _LENGTH_HEADING):
+        counts = read_numbers(participants[name])
+        if counts is None or counts.nunique() < 2 or (counts % 1).any() or counts.min() < 0:
+            continue
+        if _VOLUME_COUNT_RANGE[0] <= counts.median() <= _VOLUME_COUNT_RANGE[1]:
+            totals[name] = counts.mean()
+    return min(totals, key=totals.__getitem__, default=None)
 
 
 def find_site_columns(participants: pd.DataFrame) -> list[str]:
@@ -126,7 +150,7 @@ def find_site_column(participants: pd.DataFrame, parameter: str) -> str | None:
 def find_motion_columns(participants: pd.DataFrame) -> list[str]:
     """Return the numeric columns whose heading denotes head motion, in table order."""
     names = _match_headings(participants, _MOTION_HEADING)
-    return [name for name in names if _read_numbers(participants[name]) is not None]
+    return [name for name in names if read_numbers(participants[name]) is not None]
 
 
 def find_motion_column(participants: pd.DataFrame) -> str | None:
@@ -134,7 +158,7 @@ def find_motion_column(participants: pd.DataFrame) -> str | None:
     return next(iter(find_motion_columns(participants)), None)
 
 
-def _read_numbers(cells: pd.Series) -> pd.Series | None:
+def read_numbers(cells: pd.Series) -> pd.Series | None:
     """Return the cells that are not missing, or None unless there are some and all are numbers."""
     numbers = pd.to_numeric(cells[~is_missing(cells)], errors="coerce")
     return numbers.astype(float) if len(numbers) and numbers.notna().all() else None

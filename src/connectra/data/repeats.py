@@ -105,10 +105,13 @@ def standardize_edges(edges: np.ndarray, means: np.ndarray, sds: np.ndarray) -> 
     return edges / np.maximum(np.linalg.norm(edges, axis=1, keepdims=True), 1e-5)
 
 
-def compute_scaled_spacings(similarities: np.ndarray, count: int, rank_count: int) -> np.ndarray:
+def compute_scaled_spacings(
+    similarities: np.ndarray, count: int, rank_count: int, min_scale: float = 1e-3
+) -> np.ndarray:
     """Return the first `rank_count` spacings of each row, in units of their null mean.
 
     Each row of `similarities` contains the largest of `count` values, in descending order.
+    `min_scale` is a lower bound on their standard deviation.
     """
     spacings = -np.diff(similarities[:, :NEIGHBOR_COUNT], axis=1)
     # Blom's approximation to the expected normal order statistics.
@@ -117,7 +120,7 @@ def compute_scaled_spacings(similarities: np.ndarray, count: int, rank_count: in
     # The median ignores the one large spacing at the boundary of a site. The pooled estimate is
     # more precise, and the per-row estimate covers scans whose tail is longer than the others'.
     medians = np.maximum(np.median(rest, axis=1, keepdims=True), np.median(rest))
-    return first / np.maximum(medians / np.log(2), 1e-3)
+    return first / np.maximum(medians / np.log(2), min_scale)
 
 
 def compute_majority_spacing(scan_count: int) -> float:

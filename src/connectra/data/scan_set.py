@@ -19,6 +19,7 @@ from connectra.data.matrices import (
     find_invalid_regions,
     is_matrix,
 )
+from connectra.data.nuisance import find_length_column
 from connectra.data.regions import align_scans, list_atlas_names, name_regions
 from connectra.data.scans import (
     Scan,
@@ -29,6 +30,8 @@ from connectra.data.scans import (
 from connectra.data.time_axis import find_shared_structure_axis, find_smooth_axis, sample_values
 from connectra.design.columns import find_column, is_missing
 from connectra.exceptions import InputError
+
+NO_VOLUMES = "none"
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,8 @@ class ScanSet:
         Sentences that describe the conversion.
     amplitudes : ndarray of float32 of shape (n_scans, n_regions) or None
         The standard deviations of the series before standardization.
+    ignores_lengths : bool
+        Whether `volumes` is "none".
     """
 
     values: list[np.ndarray] | np.ndarray
@@ -65,6 +70,7 @@ class ScanSet:
     header: tuple[str, ...] | None
     notes: list[str]
     amplitudes: np.ndarray | None = None
+    ignores_lengths: bool = False
 
     @property
     def has_series(self) -> bool:
@@ -98,7 +104,8 @@ def build_scan_set(
     """Validate and convert the series or matrices in `items`. `Cohort` describes the rest."""
     if has_series and kind not in (None, "series"):
         raise InputError(f"`kind={kind}` describes matrices, but the scans are series.", "kind")
-    if has_series and volumes is not None:
+    ignores_lengths = isinstance(volumes, str) and volumes.casefold() == NO_VOLUMES
+    if has_series and volumes is not None and not ignores_lengths:
         raise InputError("`volumes` applies to matrices, but the scans are series.", "volumes")
     scans = _collect_scans(items, has_series)
     notes: list[str] = []
@@ -119,8 +126,11 @@ def build_scan_set(
     matrices = np.array([scan.values for scan in scans], dtype=np.float64)
     is_invalid = find_invalid_regions(matrices)
     notes += describe_conversion(convert_to_correlations(matrices, is_invalid, kind, sources))
-    volume_counts = None if volumes is None else _parse_volumes(volumes, table, ids)
-    return ScanSet(matrices, volume_counts, is_invalid, ids, sources, table, atlas, header, notes)
+    if volumes is None:
+        volumes = _detect_volumes(table, notes)
+    counts = None if volumes is None or ignores_lengths else _parse_volumes(volumes, table, ids)
+    scan_set = ScanSet(matrices, counts, is_invalid, ids, sources, table, atlas, header, notes)
+    return replace(scan_set, ignores_lengths=ignores_lengths)
 
 
 def _collect_scans(items: Iterable[Any], has_series: bool) -> list[Scan]:
@@ -199,6 +209,21 @@ def _measure_series(series: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     """Return the `lengths` and `is_invalid` of standardized series."""
     lengths = np.array([find_usable_volumes(scan).sum() for scan in series])
     return lengths, np.array([np.isnan(scan).all(axis=0) for scan in series])
+
+
+def _detect_volumes(table: pd.DataFrame, notes: list[str]) -> str | None:
+    """Return the column whose heading denotes the scan length, and append a note on it."""
+    if (column := find_length_column(table)) is None:
+        return None
+    if missing_count := is_missing(table[column]).sum():
+        raise InputError(
+            f"Column '{column}' appears to contain the scan lengths, but is missing for "
+            f"{missing_count:,} scans. Set `volumes={column}` to exclude those scans, or set "
+            "`volumes=none` to ignore the lengths.",
+            "volumes",
+        )
+    notes.append(f"Scan lengths are from the column {column}. The volumes option overrides this.")
+    return column
 
 
 def _parse_volumes(volumes: str | ArrayLike, table: pd.DataFrame, ids: list[str]) -> np.ndarray:

@@ -1,8 +1,10 @@
 """Each scan's person, group, site, length and repetition time, resolved once per analysis."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
+import pandas as pd
 
 from connectra.data.cohort import Cohort
 from connectra.data.groups import resolve_groups
@@ -38,6 +40,12 @@ class SampleStructure:
     repetition_times: np.ndarray | None
     site_columns: SiteColumns
     notes: list[str]
+
+    def take_rows(self, rows: np.ndarray) -> Self:
+        """Return the structure of the scans `rows`, with codes that start from 0 again."""
+        arrays = {k: v[rows] for k, v in vars(self).items() if isinstance(v, np.ndarray)}
+        codes = {k: pd.factorize(arrays[k])[0] for k in ("persons", "groups") if k in arrays}
+        return replace(self, **arrays | codes)
 
 
 def resolve_structure(

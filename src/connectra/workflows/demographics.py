@@ -8,11 +8,17 @@ import pandas as pd
 from scipy import special  # Importing scipy.stats would add 0.4 s to every regression.
 
 from connectra.data.cohort import Cohort
-from connectra.data.nuisance import find_motion_column, find_site_columns
+from connectra.data.nuisance import (
+    find_motion_column,
+    find_repetition_time_column,
+    find_site_columns,
+)
+from connectra.data.sites import read_repetition_times
 from connectra.design.columns import find_column, parse_factor, parse_variable
 from connectra.design.factors import evaluate_encoded_factor
 from connectra.design.formula import iter_column_names
 from connectra.design.matrix import DesignSpec
+from connectra.results.schema.record import PERSON_COUNT, SCAN_COUNT
 
 ALL_SCANS = "all scans"
 _TEXT_COLUMNS = ("variable", "level", "group", "test")
@@ -75,7 +81,7 @@ def describe_sample(
         The analysed scans.
     columns : iterable of str or pandas.Series
         The variables to describe: column names, or named values with one entry per scan. The
-        table's site and motion columns are added.
+        table's site, motion and repetition time columns are added.
     group : pandas.Series or None
         A categorical with one entry per scan, named after the column from which it derives.
 
@@ -83,19 +89,26 @@ def describe_sample(
     -------
     dict of str to pandas.DataFrame
         "demographics", with one row per variable, level and group, and
-        "details/exclusion_counts", with one row per exclusion code, group and site.
+        "details/exclusion_counts", with one row per exclusion code, group and site. If persons
+        are repeated, "demographics" counts each once, and begins with the two sample sizes.
     """
     nuisance = find_nuisance_variables(cohort.participants)
     given = [read_variable(cohort.participants, c) if isinstance(c, str) else c for c in columns]
     variables: dict[str, pd.Series] = {}
     for values in [*([] if group is None else [group]), *given, *nuisance.values()]:
         variables.setdefault(str(values.name).casefold(), values)
-    rows = []
+    times = pd.Series(read_repetition_times(cohort.participants), dtype=float)
+    if times.nunique() > 1:
+        name = str(find_repetition_time_column(cohort.participants))
+        levels = times.astype("category").cat.rename_categories("{:g} s".format)
+        variables.setdefault(name.casefold(), levels.rename(name))
+    rows = [] if cohort.persons is None else list(_count_persons(cohort.persons, group))
     for values in variables.values():
         association = Association()
         if group is not None and values is not group:
             association = compute_association(values, group, cohort.persons)
-        rows += [row | association._asdict() for row in _summarize_by_group(values, group)]
+        summaries = _summarize_by_group(values, group, cohort.persons)
+        rows += [row | association._asdict() for row in summaries]
     demographics = pd.DataFrame(rows, columns=_COLUMNS).astype(dict.fromkeys(_TEXT_COLUMNS, object))
     site = variables.get(str(nuisance["site"].name).casefold()) if "site" in nuisance else None
     return {
@@ -161,13 +174,36 @@ def _compare_means(values: pd.Series, factor: pd.Series) -> Association:
     return Association(name, special.fdtrc(count - 1, dof, statistic))
 
 
-def _summarize_by_group(values: pd.Series, group: pd.Series | None) -> Iterator[dict[str, Any]]:
-    subsets = [(ALL_SCANS, values)]
-    if group is not None and values is not group:
-        subsets += [(str(name), subset) for name, subset in values.groupby(group, observed=True)]
-    for name, subset in subsets:
-        count = subset.count()
-        common = {"variable": values.name, "group": name, "missing": len(subset) - count}
+def _count_persons(persons: np.ndarray, group: pd.Series | None) -> Iterator[dict[str, Any]]:
+    for variable, units in ((PERSON_COUNT, persons), (SCAN_COUNT, np.arange(len(persons)))):
+        for name, subset in _split_by_group(pd.Series(units), group):
+            yield {"variable": variable, "group": name, "count": subset.nunique(), "missing": 0}
+
+
+def _split_by_group(values: pd.Series, group: pd.Series | None) -> list[tuple[str, pd.Series]]:
+    subsets = [] if group is None else values.groupby(group, observed=True)
+    return [(ALL_SCANS, values), *((str(name), subset) for name, subset in subsets)]
+
+
+def _collapse_persons(values: pd.Series, persons: np.ndarray) -> tuple[pd.Series, int]:
+    """Return each person's mean or distinct levels, and the number of persons with a value."""
+    by_person = values.groupby(persons)
+    count = int((by_person.count() > 0).sum())
+    if not is_factor(values):
+        return by_person.mean().dropna(), count
+    return values[~pd.DataFrame({"level": values, "person": persons}).duplicated()].dropna(), count
+
+
+def _summarize_by_group(
+    values: pd.Series, group: pd.Series | None, persons: np.ndarray | None
+) -> Iterator[dict[str, Any]]:
+    persons = np.arange(len(values)) if persons is None else persons
+    for name, scans in _split_by_group(
+        values.reset_index(drop=True), None if values is group else group
+    ):
+        subset, count = _collapse_persons(scans, persons[scans.index])
+        missing_count = len(np.unique(persons[scans.index])) - count
+        common = {"variable": values.name, "group": name, "missing": missing_count}
         if is_factor(values):
             for level, size in subset.value_counts(sort=False).items():
                 percent = 100 * size / count if count else np.nan

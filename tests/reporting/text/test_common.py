@@ -41,11 +41,14 @@ def test_sample_sentences_count_each_filter_and_cause(make_regression):
         {"expression": None, "input_count": 61, "excluded_count": 1},
     ]
     assert summarize_sample(result, []) == (
-        'Analysed 60 scans and 10 regions, selected by "fd < 0.2"; excluded 3 subjects '
-        "(2 outside the selection, 1 without a scan) and 1 region."
+        'Analysed 60 scans and 10 regions, selected by "fd < 0.2"; excluded 2 subjects '
+        "outside the selection and 1 region. The table has 1 row without a scan."
     )
     expected = 'The condition "fd < 0.2" selected 61 of 62 scans. A mask selected 60 of 61 scans.'
     assert expected in assemble_methods(result, [])
+    assert "excluding 2 subjects outside the selection and 1 region." in assemble_methods(
+        result, []
+    )
 
 
 def test_exclusion_causes_cover_every_code():

@@ -8,6 +8,7 @@ import pandas as pd
 from connectra.reporting.sections.blocks import Block, Column, Table
 from connectra.reporting.text.common import EXCLUSION_CAUSES
 from connectra.reporting.text.formatting import format_number, format_p_value
+from connectra.results.schema.record import PERSON_COUNT
 from connectra.results.storage import Result
 
 UNKNOWN = "unknown"
@@ -26,6 +27,13 @@ def _build_demographics_table(demographics: pd.DataFrame) -> Table:
     groups = demographics["group"].unique()
     # A group's name could equal another column's, so the data columns are named by position.
     columns = [Column(f"group_{index}", group, missing="") for index, group in enumerate(groups)]
+    units, note = (
+        "scans",
+        "Numbers are mean (SD), minimum to maximum; levels are count (percentage).",
+    )
+    if demographics["variable"].iloc[0] == PERSON_COUNT:
+        units, columns[0] = "people", Column("group_0", "all people", missing="")
+        note += " A person counts once, with the mean of their scans or in each of their levels."
     names = ["characteristic", *(column.name for column in columns), "p", "test"]
     # A factor with many levels, such as the site, would push the other variables out of view.
     variables = sorted(
@@ -37,7 +45,7 @@ def _build_demographics_table(demographics: pd.DataFrame) -> Table:
         "Whether the groups differ in this characteristic, not corrected for multiplicity."
     )
     return Table(
-        "Table 1. The analysed scans",
+        f"Table 1. The analysed {units}",
         "demographics.tsv",
         pd.DataFrame(rows, columns=names),
         [
@@ -46,7 +54,7 @@ def _build_demographics_table(demographics: pd.DataFrame) -> Table:
             Column("p", "p", format_p_value, description, missing=""),
             Column("test", "Test", missing=""),
         ],
-        note="Numbers are mean (SD), minimum to maximum; levels are count (percentage).",
+        note=note,
     )
 
 
@@ -68,6 +76,8 @@ def _format_summary(row: dict[Any, Any]) -> str | None:
         return f"{row['count']:,.0f} ({row['percent']:.0f}%)" if row["count"] else "0"
     if not row["count"]:
         return None
+    if pd.isna(row["mean"]):  # a sample size
+        return f"{row['count']:,.0f}"
     mean, sd, low, high = (format_number(row[key]) for key in ("mean", "sd", "minimum", "maximum"))
     return f"{mean} ({sd}), {low} to {high}"
 

@@ -8,6 +8,7 @@ import pandas as pd
 
 from connectra.data.exclusions import ExclusionCode
 from connectra.reporting.text.formatting import format_column_name, format_count, format_list
+from connectra.results.schema.record import PERSON_COUNT
 from connectra.results.storage import Result
 
 EXCLUSION_CAUSES: dict[str, str] = {
@@ -30,13 +31,19 @@ EXCLUSION_CAUSES: dict[str, str] = {
 def summarize_sample(result: Result, adjusted: list[str], class_counts: str = "") -> str:
     """Return the finding that gives the sample, the `adjusted` terms and the exclusions."""
     cohort = result.cohort
-    sentence = f"Analysed {format_count(cohort.subjects, 'scan')}{class_counts} and "
+    sentence = f"Analysed {format_count(cohort.subjects, 'scan')}{class_counts}"
+    if person_count := _get_person_count(result):
+        sentence += f" of {person_count:,} people"
+    sentence += " and "
     sentence += format_count(cohort.regions, "region")
     if conditions := [item.expression for item in cohort.filters if item.expression]:
         sentence += f", selected by {format_list(map(_quote_condition, conditions))}"
     if adjusted:
         sentence += f", adjusting for {format_list(map(format_column_name, adjusted))}"
-    return f"{sentence}; excluded {_format_exclusions(result) or 'nothing'}."
+    sentence += f"; excluded {_format_exclusions(result) or 'nothing'}."
+    if row_count := _find_unused_rows(result.exclusions).sum():
+        sentence += f" The table has {format_count(row_count, 'row')} without a scan."
+    return sentence
 
 
 def assemble_methods(result: Result, steps: Iterable[str], per_fold: bool = False) -> str:
@@ -46,6 +53,8 @@ def assemble_methods(result: Result, steps: Iterable[str], per_fold: bool = Fals
     """
     cohort, record, excluded = result.cohort, result.record, _format_exclusions(result)
     sample = f"We analysed {cohort.subjects:,} scans of {cohort.regions:,} regions"
+    if person_count := _get_person_count(result):
+        sample += f" from {person_count:,} people"
     if excluded:
         sample += f", after excluding {excluded}"
     sample = " ".join([f"{sample}.", *describe_filters(result)])
@@ -75,7 +84,7 @@ def describe_filters(result: Result) -> Iterator[str]:
 
 def describe_groups(group_count: int, column: str | None) -> str:
     """Return the start of a sentence on the groups of dependent scans."""
-    return f"The scans formed {group_count:,} groups by {column or 'person'}"
+    return f"The scans formed {group_count:,} groups by {column or 'person or family'}"
 
 
 def find_references(text: str) -> list[str]:
@@ -88,11 +97,24 @@ def _quote_condition(expression: str) -> str:
     return f'"{" ".join(expression.split())}"'
 
 
+def _get_person_count(result: Result) -> int | None:
+    """Return the number of analysed people if some have several scans, and otherwise None."""
+    table = result.tables.get("demographics", pd.DataFrame())
+    has_count = len(table) and table["variable"].iloc[0] == PERSON_COUNT
+    return int(table["count"].iloc[0]) if has_count else None
+
+
+def _find_unused_rows(exclusions: pd.DataFrame) -> pd.Series:
+    """Return the mask of the table rows without a scan. A result of format 1 has no codes."""
+    return exclusions.get("code", exclusions["kind"]) == ExclusionCode.NO_SCAN
+
+
 def _format_exclusions(result: Result) -> str:
-    """Format the counts: '5 subjects (3 without a scan, 2 with a missing value) and 1 region'."""
-    exclusions, counts = result.exclusions, []
+    """Format the counts: '5 subjects (3 with high motion, 2 with a missing value) and 1 region'."""
+    exclusions, counts = result.exclusions[~_find_unused_rows(result.exclusions)], []
     if len(subjects := exclusions[exclusions["kind"] == "subject"]):
-        counts.append(format_count(len(subjects), "subject") + _format_causes(subjects))
+        unit = "scan" if _get_person_count(result) else "subject"
+        counts.append(format_count(len(subjects), unit) + _format_causes(subjects))
     if region_count := len(exclusions) - len(subjects):
         counts.append(format_count(region_count, "region"))
     return format_list(counts)

@@ -4,6 +4,9 @@ from typing import Any, Literal
 
 from msgspec import Struct, field
 
+# The variables with which the table `demographics` begins if persons are repeated.
+PERSON_COUNT, SCAN_COUNT = "number of people", "number of scans"
+
 
 class FilterSummary(Struct, frozen=True):
     """A condition that selected scans."""

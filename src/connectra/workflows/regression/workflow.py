@@ -3,14 +3,14 @@
 from collections.abc import Mapping
 from pathlib import Path
 
+import msgspec
+
 from connectra._utils.parallel import Runner
 from connectra.connreg.bootstrap import check_bootstrap_size
 from connectra.connreg.model import create_solver
 from connectra.connreg.problem import check_sample_size
 from connectra.data.cohort import Cohort
-from connectra.data.nuisance import find_site_columns
-from connectra.data.sites import SiteColumns
-from connectra.data.structure import SampleStructure, resolve_structure
+from connectra.data.structure import SampleStructure
 from connectra.exceptions import InputError
 from connectra.results.schema.regression import RegressionOptions
 from connectra.workflows.regression import checks
@@ -18,6 +18,7 @@ from connectra.workflows.regression.analysis import RegressionRun
 from connectra.workflows.regression.families import build_pairwise_family, build_term_family
 from connectra.workflows.regression.harmonization import select_harmonized_sample
 from connectra.workflows.regression.sample import Sample, select_sample
+from connectra.workflows.regression.structure import resolve_sample_structure, screen_unused_columns
 from connectra.workflows.result import RegressionResult
 
 
@@ -126,12 +127,13 @@ def regress(
         sample = select_sample(cohort, test, adjust, reference)
     else:
         sample = select_harmonized_sample(cohort, test, adjust, reference, harmonize)
-    table = sample.cohort.participants
-    site = harmonize or next(iter(find_site_columns(table)), None)
-    structure = resolve_structure(sample.cohort, groups, SiteColumns.from_table(table, site))
+    structure = resolve_sample_structure(sample, options)
+    imbalances = screen_unused_columns(sample, structure, options)
     with Runner(jobs, scheduler, checkpoints, progress) as runner:
         run = _prepare_run(sample, structure, options, runner, 1 if scheduler else runner.workers)
-        return run.compute_result(jobs)
+        result = run.compute_result(jobs)
+    result.run["findings"].setdefault("imbalances", []).extend(msgspec.to_builtins(imbalances))
+    return result
 
 
 def _prepare_run(

@@ -11,9 +11,11 @@ from connectra.connectome.estimation import REPAIRED_EIGENVALUE
 from connectra.data.cohort import Cohort
 from connectra.data.exclusions import ExclusionCode
 from connectra.data.nuisance import find_motion_column
-from connectra.data.sites import SiteColumns, read_levels, strip_repetition_times
+from connectra.data.sites import NO_SITE, SiteColumns, read_levels, strip_repetition_times
 from connectra.data.structure import SampleStructure, resolve_structure
+from connectra.data.suspects import ColumnScreen
 from connectra.design.columns import parse_factor, parse_variable
+from connectra.design.formula import iter_column_names
 from connectra.design.matrix import Design, DesignSpec, build_design, build_design_matrix
 from connectra.evaluation.confounds import Confounds, build_confound_matrix
 from connectra.evaluation.splits import Labels
@@ -169,6 +171,7 @@ def build_sample(cohorts: AtlasCohorts, target: Target, options: SupervisedOptio
     if structure.groups is not None:
         check_disjoint_groups(cohort.ids, structure.groups, is_held_out)
 
+    _check_unused_columns(training, structure.take_rows(~is_held_out), response, design, options)
     site_codes = site_columns.encode(training.participants)
     control = choose_length_control(training, response, site_codes)
     if (length := control.cropped_length) is not None:
@@ -185,10 +188,15 @@ def build_sample(cohorts: AtlasCohorts, target: Target, options: SupervisedOptio
     if options.holdout is not None:
         held_out = select_rows(cohorts.first, is_held_out)
         _check_variation(y[is_held_out], options.target, "scans of the holdout")
+        columns = _resolve_site_columns(held_out, options)
+        held_out_structure = replace(
+            structure.take_rows(is_held_out),
+            site_columns=columns,
+            sites=columns.read_labels(held_out.participants),
+        )
+        response = target.build_response(y[is_held_out])
         scored_blocks = find_validation_blocks(
-            held_out,
-            target.build_response(y[is_held_out]),
-            _resolve_site_columns(held_out, options),
+            held_out, held_out_structure, response, options.target, options.site
         )
         codes[is_held_out] = codes.max() + 1 + scored_blocks.codes
     return Sample(
@@ -210,6 +218,30 @@ def _resolve_site_columns(cohort: Cohort, options: SupervisedOptions) -> SiteCol
     if options.site is not None and options.site.casefold() == options.target.casefold():
         return SiteColumns(options.site)  # rejected when no block has two values of the target
     return SiteColumns.from_table(table, options.site, options.harmonize)
+
+
+def _check_unused_columns(
+    training: Cohort,
+    structure: SampleStructure,
+    response: np.ndarray,
+    design: Design | None,
+    options: SupervisedOptions,
+) -> None:
+    """Raise `InputError` if a column that no option names behaves like a site or a scan length."""
+    nodes = [node for term in design.spec for node in term.values()] if design else []
+    used = [name for node in nodes for name in iter_column_names(node)]
+    used += filter(None, [options.target, options.groups, options.leave_out, options.harmonize])
+    covariates = design.matrix if design else response[:, :0]
+    screen = ColumnScreen(training, structure, response, covariates, used)
+    screen.check_lengths()
+    if options.site is None and (suspect := screen.find_site()):
+        raise InputError(
+            f"Column '{suspect[0]}' appears to be a site, and is associated with "
+            f"'{options.target}' (p = {suspect[1]:.1g}), so a model could predict the target from "
+            f"it. Set `site={suspect[0]}` if it describes the acquisition. If it is a trait, add "
+            f"it to `adjust`, or set `site={structure.site_columns.site or NO_SITE}` to ignore it.",
+            *("site", "adjust"),
+        )
 
 
 def _exclude_incomplete(cohorts: AtlasCohorts, options: SupervisedOptions) -> AtlasCohorts:

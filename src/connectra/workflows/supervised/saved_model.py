@@ -90,7 +90,7 @@ def build_saved_model(
         network=estimator.config,
     )
     fingerprints = build_fingerprint_tensors(
-        sample.cohorts.first.correlations, rows, sample.structure.persons
+        sample.cohorts.first.correlations, rows, sample.structure
     )
     return SavedModel(msgspec.to_builtins(config), estimator.tensors | fingerprints)
 

@@ -64,8 +64,8 @@ def validate_predictions(
     validation, table = Validation(), cohort.participants
     if is_training.any():
         validation.notes.append(
-            f"{is_training.sum():,} of these scans were used for training, so their predictions "
-            "overstate the model's accuracy. They are not scored."
+            f"{is_training.sum():,} of these scans match training scans or participants, so their "
+            "predictions overstate the model's accuracy. They are not scored."
         )
     column = options.target or _keep_if_present(table, config.target_column)
     if column is None:
@@ -166,7 +166,7 @@ def _score_scans(
     structure = resolve_structure(cohort, group_column, site_columns)
     groups = structure.groups
     validation.notes += structure.notes
-    blocks = find_validation_blocks(cohort, target.build_response(y), site_columns)
+    blocks = find_validation_blocks(cohort, structure, target.build_response(y), column, site)
     held_out = HeldOut(
         y=y,
         strata=target.assign_strata(y),
