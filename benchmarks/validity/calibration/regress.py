@@ -9,6 +9,7 @@ from functools import partial
 from unittest.mock import patch
 
 import numpy as np
+from msgspec.structs import replace
 
 from benchmarks.validity.calibration.datasets import Dataset
 from benchmarks.validity.calibration.table import LEVEL, Output
@@ -39,7 +40,7 @@ def measure_outcomes(dataset: Dataset, seed: int) -> Outcomes:
         groups=dataset.groups or "none",
         harmonize=dataset.harmonize,
         pairwise=dataset.pairwise,
-        permutations=PERMUTATION_COUNT,
+        permutations=0,
         bootstraps=0,
         flips=FLIP_COUNT,
         seed=seed,
@@ -64,10 +65,17 @@ def _measure_run(run: RegressionRun, dataset: Dataset) -> Outcomes:
         found |= _measure_correlations(family, tests, partition.pair_codes, dataset)
         prefix = "pairwise " if family.is_pairwise else ""
         outcomes |= {o._replace(variant=(prefix + o.variant).strip()): v for o, v in found.items()}
-    p_paper = run.fit_sparse_model(edges).compute_term_p(run.families[0])
-    is_null = [term not in dataset.effects for term in run.families[0].terms]
-    outcomes[Output("covariates.tsv", "p_paper")] = _test_any(p_paper[is_null])
+    outcomes[Output("covariates.tsv", "p_paper")] = _measure_paper_p(run, edges, dataset)
     return outcomes | _measure_balance(dataset)
+
+
+def _measure_paper_p(run: RegressionRun, edges: np.ndarray, dataset: Dataset) -> float:
+    """Skip the permutations if no edge is selected, which gives p = 1, unless they are omitted."""
+    if run.groups is None and not run.fit_sparse_model(edges).fit.coef.any():
+        return 0.0
+    run.options, terms = replace(run.options, permutations=PERMUTATION_COUNT), run.families[0]
+    p = run.fit_sparse_model(edges).compute_term_p(terms)
+    return _test_any(p[[term not in dataset.effects for term in terms.terms]])
 
 
 def _measure_fisher_edges(family: Family, tests: PartialTest, dataset: Dataset) -> Outcomes:

@@ -37,6 +37,7 @@ from connectra.inference.sign_flips import FlipResult, run_sign_flips
 from connectra.inference.statistics import MaxScore, ScoreHistogram, Statistic, compute_pooled_p
 from connectra.inference.weighting import (
     Groups,
+    compute_leverage_weights,
     compute_precision_weighted_mean,
     compute_reciprocal,
     normalize_edges,
@@ -158,7 +159,7 @@ def run_correlation_tests(
         normalized,
         design,
         grouping,
-        weights=np.ones(len(z)),
+        weights=compute_leverage_weights,
         seed=seed,
         runner=runner,
         label="Tests of correlations",

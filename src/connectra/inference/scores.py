@@ -1,8 +1,8 @@
 """Score statistics of some design columns for every edge, and their values under sign flips."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
 
@@ -16,6 +16,9 @@ from connectra.inference.weighting import (
     iter_edge_blocks,
 )
 
+RowWeights: TypeAlias = (
+    np.ndarray | Callable[[np.ndarray, np.ndarray, list[int]], np.ndarray] | None
+)
 TILE_ENTRIES = 2**17  # flipped columns, or their scores, that fit in the CPU cache
 _MIN_SHRINKAGE = 1e-3  # keeps the whitener's condition number within float32 precision
 _MIN_SQUARED_NORM = 1e-4  # a flipped column with a smaller residual is collinear and scores 0
@@ -129,17 +132,18 @@ def fit_score_model(
     design: np.ndarray,
     columns: list[int],
     groups: Groups,
-    weights: np.ndarray | None,
+    weights: RowWeights,
     whiten: bool,
 ) -> ScoreModel:
     """Fit the null model in which `columns` of the rotated `design` have no effect.
 
-    `edges`, shape (n, M), comes from `normalize_edges`. The row `weights` are estimated if they are
-    None. `whiten` enables the whitened scores.
+    `edges`, shape (n, M), comes from `normalize_edges`. `run_sign_flips` describes `weights`.
+    `whiten` enables the whitened scores.
     """
     if weights is None:
         tested, nuisance, residuals = compute_weighted_residuals(edges, design, columns, groups)
     else:
+        weights = weights(edges, design, columns) if callable(weights) else weights
         tested, nuisance, residuals = compute_fixed_weight_residuals(
             edges, design, columns, weights
         )

@@ -13,7 +13,7 @@ from connectra._utils.checkpoints import Arrays
 from connectra._utils.parallel import Runner
 from connectra._utils.random_streams import create_replicate_rng
 from connectra.inference.hypotheses import Hypothesis, ScoreScale
-from connectra.inference.scores import TILE_ENTRIES, ScoreModel, fit_score_model
+from connectra.inference.scores import TILE_ENTRIES, RowWeights, ScoreModel, fit_score_model
 from connectra.inference.statistics import Statistic
 from connectra.inference.weighting import Groups
 
@@ -50,7 +50,7 @@ def run_sign_flips(
     design: np.ndarray,
     groups: Groups,
     hypotheses: Mapping[Hypothesis, Sequence[Statistic]],
-    weights: np.ndarray | None = None,
+    weights: RowWeights = None,
     *,
     flips: int,
     seed: int,
@@ -69,9 +69,9 @@ def run_sign_flips(
         The scans that are flipped together.
     hypotheses : mapping
         The statistics of each null hypothesis.
-    weights : ndarray of shape (n,), optional
-        Weights of the rotated rows. By default, each hypothesis estimates weights that equalise
-        the rows' variances.
+    weights : ndarray of shape (n,) or callable, optional
+        Weights of the rotated rows, or a function of the edges, the design and the tested columns
+        that returns them. By default, each hypothesis equalises the rows' variances.
     flips : int
         The number of random flips. With 0, no statistic is evaluated.
     seed : int

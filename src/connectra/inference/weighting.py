@@ -18,6 +18,7 @@ _MAX_SAMPLED_EDGES = 2048
 _PRIOR_EDGE_COUNT = 4
 _MIN_EDGES_PER_ROW = 5  # with fewer, the covariance of a group's rows is mostly noise
 _MIN_RESIDUAL_NORM = 1e-5  # a smaller residual of a unit-norm edge is float32 rounding error
+_MAX_VARIANCE_RATIO = 1.15  # of the rows that dominate a test to all rows that enter it
 MAX_LEVERAGE = 1 - 1e-6
 
 
@@ -125,6 +126,27 @@ def compute_fixed_weight_residuals(
     _residualize_in_place(residuals, factory.unweighted_basis)
     _rescale_to_gls_residuals(residuals, factory)
     return weighted_design[:, columns], factory.unweighted_basis, residuals
+
+
+def compute_leverage_weights(
+    edges: np.ndarray, design: np.ndarray, columns: list[int]
+) -> np.ndarray:
+    """Return row weights, (n,), that are 1 unless the rows of high leverage are the noisier ones.
+
+    That case, such as a small and noisy group, makes unweighted flips anticonservative. The rows'
+    variances under the null model are then fitted as a line in the leverage on `columns`.
+    """
+    factory = BasisFactory(np.delete(design, columns, axis=1))
+    variances = equalize_row_variances(_sample_edges(edges).copy(), factory)[0] ** -2
+    nuisance, tested = factory.unweighted_basis, design[:, columns]
+    leverage = (np.linalg.qr(tested - nuisance @ (nuisance.T @ tested))[0] ** 2).sum(axis=1)
+    # For two groups, the roots give both the same total weight; the leverage favours the smaller.
+    roots = np.sqrt(leverage)
+    dominant, overall = (np.average(variances, weights=w) for w in (leverage, roots))
+    if dominant <= _MAX_VARIANCE_RATIO * overall:
+        return np.ones(len(edges))
+    fitted = np.polyval(np.polyfit(leverage, variances, 1, w=np.sqrt(roots)), leverage)
+    return np.maximum(fitted, variances.min()) ** -0.5
 
 
 def _rescale_to_gls_residuals(residuals: np.ndarray, factory: BasisFactory) -> None:
