@@ -1,4 +1,4 @@
-"""Whitening and weights of grouped scans."""
+"""Whitening and row weights."""
 
 import numpy as np
 import pytest
@@ -6,7 +6,7 @@ import pytest
 from connectra.inference.intervals import compute_random_intercept_weights
 from connectra.inference.partial_test import prepare_design
 from connectra.inference.random_effects import whiten_groups
-from connectra.inference.weighting import Groups, normalize_edges
+from connectra.inference.weighting import Groups, compute_leverage_weights, normalize_edges
 
 
 def test_whitened_design_has_the_gram_matrix_of_generalized_least_squares():
@@ -36,3 +36,12 @@ def test_weight_of_a_group_depends_on_its_size_and_not_on_its_own_residuals():
     )
     between = (variances[groups.is_mean] - variances[1]) / sizes
     assert between == pytest.approx(between[0])
+
+
+@pytest.mark.parametrize(("count", "sd", "expected"), [(10, 2, 0.5), (10, 0.5, 1), (30, 2, 1)])
+def test_only_a_noisier_minority_is_downweighted(count, sd, expected):
+    is_member, groups = np.arange(60) < count, Groups(None, 60)
+    edges = np.random.default_rng(0).normal(size=(60, 400)) * np.where(is_member, sd, 1)[:, None]
+    design = prepare_design(is_member[:, None] * 1.0, groups)
+    weights = compute_leverage_weights(normalize_edges(edges, groups), design, [0])
+    np.testing.assert_allclose(weights / weights[-1], np.where(is_member, expected, 1), rtol=0.05)

@@ -6,7 +6,7 @@ most of the time, so the outcomes are read from the arrays that fill them.
 
 import re
 from functools import partial
-from unittest.mock import patch
+from unittest.mock import MagicMock, patch
 
 import numpy as np
 from msgspec.structs import replace
@@ -19,8 +19,8 @@ from connectra.connectome.networks import average_network_pairs
 from connectra.inference.clusters import CLUSTER_STATISTICS
 from connectra.inference.correlation_tests import CorrelationTests
 from connectra.inference.partial_test import PartialTest
-from connectra.workflows import demographics
 from connectra.workflows.regression.analysis import RegressionRun
+from connectra.workflows.regression.balance import compute_balance
 from connectra.workflows.regression.families import Family
 
 FLIP_COUNT, PERMUTATION_COUNT = 99, 19
@@ -46,8 +46,12 @@ def measure_outcomes(dataset: Dataset, seed: int) -> Outcomes:
         seed=seed,
         jobs=1,
     )
-    with patch.object(RegressionRun, "compute_result", lambda run, _: _measure_run(run, dataset)):
-        outcomes = run_regression()
+    runs = []
+    with patch.object(
+        RegressionRun, "compute_result", lambda run, _: runs.append(run) or MagicMock()
+    ):
+        run_regression()
+    outcomes = _measure_run(runs[0], dataset)
     if dataset.design_name in SUMMARY_DESIGNS:
         # The summary needs the whole result. It has no claim to make unless some test rejects.
         has_rejection = any(o == 1 for key, o in outcomes.items() if "_low" not in key.column)
@@ -66,16 +70,17 @@ def _measure_run(run: RegressionRun, dataset: Dataset) -> Outcomes:
         prefix = "pairwise " if family.is_pairwise else ""
         outcomes |= {o._replace(variant=(prefix + o.variant).strip()): v for o, v in found.items()}
     outcomes[Output("covariates.tsv", "p_paper")] = _measure_paper_p(run, edges, dataset)
-    return outcomes | _measure_balance(dataset)
+    return outcomes | _measure_balance(run, dataset)
 
 
 def _measure_paper_p(run: RegressionRun, edges: np.ndarray, dataset: Dataset) -> float:
-    """Skip the permutations if no edge is selected, which gives p = 1, unless they are omitted."""
-    if run.groups is None and not run.fit_sparse_model(edges).fit.coef.any():
+    """Test the global null hypothesis. An omission for unequal variances counts as no rejection."""
+    if dataset.effects or run.groups is not None:
+        return np.nan
+    if not run.fit_sparse_model(edges).fit.coef.any():  # p = 1, whatever the permutations select
         return 0.0
-    run.options, terms = replace(run.options, permutations=PERMUTATION_COUNT), run.families[0]
-    p = run.fit_sparse_model(edges).compute_term_p(terms)
-    return _test_any(p[[term not in dataset.effects for term in terms.terms]])
+    run.options = replace(run.options, permutations=PERMUTATION_COUNT)
+    return float((run.fit_sparse_model(edges).compute_term_p(run.families[0]) <= LEVEL).any())
 
 
 def _measure_fisher_edges(family: Family, tests: PartialTest, dataset: Dataset) -> Outcomes:
@@ -125,12 +130,15 @@ def _measure_correlations(
     return outcomes
 
 
-def _measure_balance(dataset: Dataset) -> Outcomes:
-    """Test `label` against an independent variable: motion, or else `score`."""
+def _measure_balance(run: RegressionRun, dataset: Dataset) -> Outcomes:
+    """Test `label` against motion, `score`, or `score` in two levels; one kind per data set."""
     table, p = dataset.cohort.participants, np.nan
-    if names := [name for name in ("mean_fd", "score") if name not in dataset.imbalanced]:
-        label = table["label"].astype("category")
-        p = demographics.compute_association(table[names[0]], label, dataset.cohort.persons).p
+    variables = [table[name] for name in ("mean_fd", "score") if name not in dataset.imbalanced]
+    if "score" not in dataset.imbalanced:
+        variables.append((table["score"] > table["score"].median()).astype("category"))
+    if variables:
+        values = variables[run.options.seed % len(variables)]
+        p = compute_balance(values, table["label"].astype("category"), run.units).p
     outputs = Output("demographics.tsv", "p"), Output("run.json", "imbalances.p")
     return dict.fromkeys(outputs, _test_any(np.array([p])))
 

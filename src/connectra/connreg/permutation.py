@@ -5,13 +5,33 @@ import numpy as np
 from connectra._utils.checkpoints import Arrays
 from connectra._utils.parallel import Runner
 from connectra._utils.random_streams import create_replicate_rng
-from connectra.connreg.problem import ProjectedDesign, Response
+from connectra.connreg.problem import ProjectedDesign, Response, iter_edge_tiles
 from connectra.connreg.resampling import RefitData, check_convergence_rate
 from connectra.connreg.solvers.base import Precision
 from connectra.connreg.solvers.mssl import build_identity_precision, fit_given_precision
 from connectra.exceptions import ConvergenceError
 
 _SCREEN_PENALTY_COUNT = 7  # the threshold here is lower than the final one, which leaves a margin
+_MAX_VARIANCE_RATIO = 1.2
+
+
+def describe_nonexchangeability(data: RefitData) -> str | None:
+    """Return why permutations of single scans would be anticonservative, or None.
+
+    They assume that a coefficient's variance is that of homoscedastic scans, which is compared with
+    its sandwich variance, on average over the edges.
+    """
+    if data.groups.max() + 1 < len(data.groups):
+        return "scans are grouped"
+    basis, variances = np.linalg.qr(data.x)[0], np.zeros(len(data.x))
+    for tile in iter_edge_tiles(*data.y.shape):
+        squares = (data.y[:, tile] - basis @ (basis.T @ data.y[:, tile])) ** 2
+        variances += squares @ (1 / np.maximum(squares.sum(axis=0), 1e-24))
+    variances /= np.maximum(1 - (basis**2).sum(axis=1), 1e-6)
+    ratio = (variances @ data.x**2).max() / variances.sum()
+    if ratio > _MAX_VARIANCE_RATIO:
+        return f"the scans that determine a tested column have {ratio:.2g} times the mean variance"
+    return None
 
 
 def count_permuted_selections(data: RefitData, permutations: int, runner: Runner) -> np.ndarray:

@@ -167,7 +167,7 @@ def run_correlation_tests(
     results = references = list(flip(hypotheses, flips=flips).values())
     if 0 < flips < REFERENCE_FLIP_COUNT:
         regions_only = {key: [region_sums] for key in contrasts}
-        references = list(flip(regions_only, flips=REFERENCE_FLIP_COUNT).values())
+        references = list(flip(regions_only, flips=REFERENCE_FLIP_COUNT, label="Regions").values())
     edges, network_pairs, mean = (_test_responses(results, fit, family) for family in families)
     region_statistic, region_p = _test_regions(results, references, families[0])
     cluster_tests = {name: _test_clusters(results, items) for name, items in clusters.items()}

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 from connectra import Cohort, InputError, load_cohort, load_result, predict, regress, to_fisher
 from connectra.connectome.combat import ComBat
@@ -248,3 +249,25 @@ def test_permutation_test_of_single_scans_is_omitted_for_groups(cohort):
     result = regress(grouped, "age", groups="family", **QUICK | {"permutations": 19, "flips": 0})
     assert result.covariates["p_paper"].isna().all()
     assert any(note.startswith("p_paper was omitted") for note in result.notes)
+
+
+def test_permutation_test_is_omitted_for_a_noisier_minority():
+    rng, is_rare = np.random.default_rng(0), np.arange(60) < 10
+    edges = rng.normal(0, 0.03, (60, 15)) * np.where(is_rare, 2, 1)[:, None]
+    table = pd.DataFrame({"rare": is_rare, "even": np.arange(60) % 2 == 0})
+    noisy = Cohort(networks=build_symmetric_matrix(edges, 1.0), participants=table)
+    options = QUICK | {"permutations": 19, "flips": 0, "groups": "none"}
+    assert regress(noisy, "rare", **options).covariates["p_paper"].isna().all()
+    assert regress(noisy, "even", **options).covariates["p_paper"].notna().all()
+
+
+def test_table_1_tests_families_and_the_ranks_of_a_skewed_variable(cohort):
+    rng, family = np.random.default_rng(0), np.arange(120) // 2
+    age, motion = rng.normal(40, 9, 60), rng.lognormal(-2, 1, 60)
+    columns = {"family": family, "rare": family < 10, "age": age[family], "mean_fd": motion[family]}
+    grouped = Cohort(networks=cohort.correlations, participants=pd.DataFrame(columns))
+    result = regress(grouped, "rare + age", groups="family", **QUICK | {"flips": 0})
+    actual = result.demographics.groupby("variable")["p"].first()
+    for name, values in (("age", age), ("mean_fd", stats.rankdata(motion))):
+        expected = stats.ttest_ind(values[:10], values[10:], equal_var=False).pvalue
+        assert actual[name] == pytest.approx(expected)

@@ -15,7 +15,7 @@ from connectra.connectome.fisher import compute_arctanh_edges, compute_shrunk_fi
 from connectra.connreg.bootstrap import compute_stability
 from connectra.connreg.diagnostics import compute_diagnostics
 from connectra.connreg.model import fit_sparse
-from connectra.connreg.permutation import count_permuted_selections
+from connectra.connreg.permutation import count_permuted_selections, describe_nonexchangeability
 from connectra.connreg.solvers.base import Solver
 from connectra.connreg.solvers.blocks import get_max_block_size
 from connectra.inference.clusters import EXTENT_EXPONENT, HEIGHT_EXPONENT
@@ -24,7 +24,7 @@ from connectra.inference.partial_test import PartialTest, run_partial_test
 from connectra.results.schema.regression import RegressionFindings, RegressionOptions
 from connectra.results.storage import SavedModel
 from connectra.workflows import demographics
-from connectra.workflows.regression import checks, details
+from connectra.workflows.regression import balance, checks, details
 from connectra.workflows.regression.families import Family
 from connectra.workflows.regression.harmonization import harmonize_edges
 from connectra.workflows.regression.localization import (
@@ -160,10 +160,9 @@ class RegressionRun:
             fit, data = fit_sparse(self.solver, tested, edges, nuisance, groups, options.seed)
         null_counts = stability = None
         with self._record_time("permutations"):
-            if options.permutations and groups is not None:
+            if options.permutations and (cause := describe_nonexchangeability(data)):
                 self.notes.append(
-                    "p_paper was omitted: it permutes single scans, which is invalid when scans "
-                    "are grouped."
+                    f"p_paper was omitted: it assumes exchangeable scans, but {cause}."
                 )
             elif options.permutations:
                 null_counts = count_permuted_selections(data, options.permutations, runner)
@@ -204,17 +203,25 @@ class RegressionRun:
         variables = demographics.read_design_variables(design.spec, cohort.participants)
         group = details.select_group(sample, variables)
         self.tables |= demographics.describe_sample(cohort, variables.values(), group)
+        nuisance = demographics.find_nuisance_variables(cohort.participants)
+        if group is not None:
+            described = {str(v.name): v for v in (*nuisance.values(), *variables.values())}
+            balance.update_tests(self.tables["demographics"], described, group, self.units)
         self.arrays["details/group_means"] = details.compute_group_means(correlations, group)
         self.findings["group_column"] = None if group is None else group.name
         self.findings["imbalances"] = details.find_imbalances(
-            sample, variables, self.options.groups
+            sample, variables, self.options.groups, self.units
         )
-        nuisance = demographics.find_nuisance_variables(cohort.participants)
         self.findings |= {f"{kind}_column": values.name for kind, values in nuisance.items()}
         if "motion" in nuisance and nuisance["motion"].nunique() > 2:
             self.arrays["details/motion"] = details.compute_motion_dependence(
                 correlations, matrix, nuisance["motion"]
             )
+
+    @property
+    def units(self) -> np.ndarray | None:
+        """The codes of the independent units in tests of balance; None if they are the scans."""
+        return self.sample.cohort.persons if self.groups is None else self.groups
 
     @property
     def _flip_options(self) -> dict[str, Any]:

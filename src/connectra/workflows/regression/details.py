@@ -18,6 +18,7 @@ from connectra.inference.multiple_testing import SIGNIFICANCE_LEVEL
 from connectra.inference.weighting import compute_column_norms, compute_reciprocal, iter_edge_blocks
 from connectra.results.schema.regression import Imbalance
 from connectra.workflows import demographics
+from connectra.workflows.regression.balance import compute_balance
 from connectra.workflows.regression.edge_names import get_edge_regions
 from connectra.workflows.regression.families import Effect, Family
 from connectra.workflows.regression.harmonization import is_factor_in_span
@@ -49,7 +50,7 @@ def select_group(sample: Sample, variables: dict[str, pd.Series]) -> pd.Series |
 
 
 def find_imbalances(
-    sample: Sample, variables: dict[str, pd.Series], groups: str | None
+    sample: Sample, variables: dict[str, pd.Series], groups: str | None, units: np.ndarray | None
 ) -> list[Imbalance]:
     """Return the associations of tested variables with site or motion that the model omits."""
     participants, imbalances = sample.cohort.participants, []
@@ -63,7 +64,7 @@ def find_imbalances(
             del omitted["site"]
     for values in _iter_tested_variables(sample, variables):
         for kind, nuisance in omitted.items():
-            p = demographics.compute_association(nuisance, values, sample.cohort.persons).p
+            p = compute_balance(nuisance, values, units).p
             if p <= SIGNIFICANCE_LEVEL:
                 imbalances.append(Imbalance(kind, str(nuisance.name), str(values.name), p))
     return imbalances
