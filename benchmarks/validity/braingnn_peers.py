@@ -24,8 +24,8 @@ from benchmarks.validity.braingnn_accuracy import (
 from connectra import BrainGNN
 from connectra.braingnn.scans import prepare_scans
 from connectra.braingnn.views import fit_views
-from connectra.evaluation.region_test import compute_view_significance
 from connectra.evaluation.splits import make_folds
+from connectra.inference.view_tests import TargetTest
 from connectra.io.tables.atlases import read_atlas
 
 ARCHITECTURES = {"braingnn": "regional", "paper": "paper"}
@@ -64,7 +64,7 @@ def main() -> None:
     options, study = parser.parse_args(), STUDIES["cobre_series"]
     cohort, regions = load_study_cohort(study), read_atlas("aal")["region"].tolist()
     series, labels = np.array(cohort.series), build_labels(study, cohort.participants)["diagnosis"]
-    result = compute_view_significance(fit_views(series).to_numpy(), labels.y[:, None] * 1.0)
+    result = TargetTest(labels.y[:, None] * 1.0).test_views(fit_views(series).to_numpy())
     p_fwer = pd.Series(result.atlases[0].region_p_fwer, regions).sort_values()
     print("significant regions", p_fwer[p_fwer <= 0.05].round(3).to_dict())
     folds, predictions = make_folds(labels, folds=FOLD_COUNT, trials=options.trials), {}

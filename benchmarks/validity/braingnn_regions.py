@@ -16,7 +16,7 @@ from benchmarks.validity.braingnn_accuracy import STUDIES, get_model_input, load
 from connectra import BrainGNN
 from connectra.braingnn.kernel_ridge import ViewKernelRidge
 from connectra.braingnn.views import fit_views
-from connectra.evaluation.region_test import compute_view_significance
+from connectra.inference.view_tests import TargetTest
 from connectra.simulate.cohorts import planted_cohort, simulate_subtypes
 from connectra.targets.binary import BinaryTarget
 
@@ -46,7 +46,7 @@ def score_recovery(scans, labels, planted=None) -> dict[str, float]:
     }
     if planted is None:
         return scores
-    result = compute_view_significance(views.to_numpy(), y[:, None].astype(float)).atlases[0]
+    result = TargetTest(y[:, None].astype(float)).test_views(views.to_numpy()).atlases[0]
     is_planted = np.isin(np.flatnonzero(result.region_p_fwer <= LEVEL), planted)
     return scores | {"planted significant": is_planted.sum(), "others": (~is_planted).sum()}
 
@@ -70,9 +70,7 @@ def run_shuffle_study(shuffle_count: int = 100, fit_count: int = 20) -> pd.Serie
     diagnoses = (cohort.participants["diagnosis"] == "ADHD").to_numpy(int)
     for seed in range(shuffle_count):
         y = np.random.default_rng(seed).permutation(diagnoses)
-        result = compute_view_significance(
-            views.to_numpy(), y[:, None].astype(float), seed=seed, permutation_count=199
-        )
+        result = TargetTest(y[:, None] * 1.0, seed=seed, flips=199).test_views(views.to_numpy())
         atlas = result.atlases[0]
         rejections.append([atlas.region_p_fwer.min(), atlas.edge_p_fwer.min(), result.p])
         if seed < fit_count:

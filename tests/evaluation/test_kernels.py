@@ -101,3 +101,16 @@ def test_constant_feature_predicts_prevalence():
         kernels.fit_logistic_path, BinaryTarget(), np.full((20, 20), 3.0), y, np.arange(15) % 5
     )
     np.testing.assert_allclose(probability, 1 / 3)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_logistic_path_converges_on_separable_skewed_feature(seed):
+    rng = np.random.default_rng(seed)
+    motion = rng.lognormal(0, 1.2, 300)
+    features = np.column_stack([motion, np.eye(15)[rng.integers(15, size=300)]])
+    features = (features - features.mean(0)) / features.std(0) / 4
+    y = (motion > np.median(motion)).astype(float)
+    outputs = kernels.fit_logistic_path(features @ features.T, np.arange(300), y)[-1]
+    model = LogisticRegression(C=kernels.LOGISTIC_COSTS[-1], tol=1e-10, max_iter=10000)
+    expected = features @ model.fit(features, y).coef_[0]
+    np.testing.assert_allclose(outputs, expected, rtol=0.01, atol=0.02)

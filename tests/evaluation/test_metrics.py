@@ -16,7 +16,7 @@ def make_single_fold(n):
 def compute_scores(labels, folds, predictions, **other_models):
     by_model = dict.fromkeys(BASELINES, predictions) | other_models
     table, _ = score_models(labels, folds, by_model, BASELINES)
-    return table.set_index("model")
+    return table.set_index("model").drop(columns="scored_count")
 
 
 def estimate_auc(labels, folds, predictions):

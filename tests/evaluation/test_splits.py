@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from connectra.evaluation.metrics import collect_held_out
 from connectra.evaluation.splits import Labels, make_folds
 from connectra.exceptions import InputError
 from connectra.targets.binary import BinaryTarget
@@ -87,3 +88,27 @@ SITES = np.repeat(["a", "b", "c"], 8)
 def test_infeasible_folds_raise_with_cause(y, groups, options, message):
     with pytest.raises(InputError, match=message):
         make_folds(Labels(y, groups, TARGET), **options)
+
+
+@pytest.mark.parametrize("scans_per_person", [1, 2])
+@pytest.mark.parametrize("seed", range(3))
+def test_folds_of_many_small_sites_score_every_scan(scans_per_person, seed):
+    rng = np.random.default_rng(seed)
+    sites = np.repeat(np.arange(20), rng.integers(5, 16, 20))
+    y = (rng.random(len(sites)) < 0.4).astype(int)
+    persons = np.arange(len(y)).repeat(scans_per_person)
+    labels = Labels(y[persons], persons, TARGET, sites[persons])
+    folds = make_folds(labels, folds=10, seed=seed)
+    has_both_classes = np.isin(sites, np.intersect1d(sites[y == 0], sites[y == 1]))
+    scored_count = collect_held_out(labels, folds).scored_count
+    assert scored_count >= 0.97 * scans_per_person * has_both_classes.sum()
+    sizes = [len(fold.test) for fold in folds]
+    assert (len(folds), sum(sizes)) == (10, len(persons))
+    assert max(sizes) < 1.5 * min(sizes)
+    assert not any(set(persons[fold.train]) & set(persons[fold.test]) for fold in folds)
+
+
+def test_sites_with_opposite_prevalences_fill_every_fold():
+    y, sites = np.array([0] * 9 + [1] * 10 + [0]), np.arange(20) // 10
+    folds = make_folds(Labels(y, None, TARGET, sites), folds=10)
+    assert [len(fold.test) for fold in folds] == [2] * 10

@@ -1,7 +1,7 @@
 """Design matrices from formulas and a participants table."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
 
@@ -11,6 +11,7 @@ import pandas as pd
 from connectra.design.columns import describe_row, find_column, is_missing
 from connectra.design.factors import evaluate_encoded_factor, fit_factors
 from connectra.design.formula import Node, iter_column_names
+from connectra.design.splines import add_spline_knots, build_spline_basis
 from connectra.design.terms import Term, parse_formula
 from connectra.exceptions import InputError
 
@@ -63,6 +64,7 @@ def build_design(
     *,
     ids: Sequence[str],
     reference: Mapping[str, object] | None = None,
+    spline_columns: Collection[str] = (),
 ) -> Design:
     """Build and validate the design of two formulas, for the rows that have every value.
 
@@ -76,6 +78,9 @@ def build_design(
         The ID of each row, for messages.
     reference : mapping of str to object, optional
         The reference level of a factor, by column name.
+    spline_columns : collection of str
+        The numeric columns that are fitted by a spline where `adjust` names them without a
+        function.
 
     Returns
     -------
@@ -98,6 +103,7 @@ def build_design(
     notes += _centre_powers(tested + adjusted, factors)
     values = {name: evaluate_encoded_factor(name, node, table) for name, node in factors.items()}
     spec, centring_notes = _code_terms(tested + adjusted, factors, values)
+    notes += add_spline_knots(spec, len(tested), values, spline_columns)
     widths = _count_columns(spec, values, len(rows))
     columns, matrix = _build_columns(spec, values, len(rows))
     _check_estimable(columns, matrix, row_ids)
@@ -220,10 +226,7 @@ def _code_terms(
 def _count_columns(spec: DesignSpec, values: dict[str, np.ndarray], row_count: int) -> list[int]:
     """Return each term's column count. Reject an oversized design before it is allocated."""
     widths = [
-        math.prod(
-            len(node["levels"]) - node["coded_from"] if "of" in node else values[name].shape[1]
-            for name, node in term.items()
-        )
+        math.prod(_count_factor_columns(node, values[name]) for name, node in term.items())
         for term in spec
     ]
     if widths and sum(widths) + 1 >= row_count:
@@ -235,12 +238,20 @@ def _count_columns(spec: DesignSpec, values: dict[str, np.ndarray], row_count: i
     return widths
 
 
+def _count_factor_columns(node: Node, values: np.ndarray) -> int:
+    if "of" in node:
+        return len(node["levels"]) - node["coded_from"]
+    return len(node["knots"]) - 1 if "knots" in node else values.shape[1]
+
+
 def _build_factor_columns(name: str, node: Node, values: np.ndarray) -> dict[str, np.ndarray]:
     if "of" in node:
         prefix = "T." if node["coded_from"] else ""
         coded_levels = list(enumerate(node["levels"]))[node["coded_from"] :]
         return {f"{name}[{prefix}{level}]": values == index for index, level in coded_levels}
     values = values - node.get("centre", 0.0)
+    if "knots" in node:
+        values = build_spline_basis(values[:, 0], node["knots"])
     if values.shape[1] == 1:
         return {name: values[:, 0]}
     return {f"{name}[{i + 1}]": column for i, column in enumerate(values.T)}

@@ -84,10 +84,9 @@ def fit_logistic_path(gram: np.ndarray, train: np.ndarray, y: np.ndarray) -> np.
     """Fit L2-penalised logistic regression at each of `LOGISTIC_COSTS`. See `Learner`."""
     train_gram = gram[np.ix_(train, train)]
     solver = _build_solver(train_gram)
-    logits = np.full(len(y), logit(y.mean()))
-    duals = []
+    dual, logits, duals = np.zeros(len(y)), np.full(len(y), logit(y.mean())), []
     for cost in LOGISTIC_COSTS:
-        dual, logits = _solve_logistic(train_gram, solver, cost, y, logits)
+        dual, logits = _solve_logistic(train_gram, solver, cost, y, dual, logits)
         duals.append(dual)
     return np.array(duals) @ gram[train]
 
@@ -156,9 +155,18 @@ def _solve_plus_identity(matrix: np.ndarray, rhs: np.ndarray) -> np.ndarray:
 
 
 def _solve_logistic(
-    gram: np.ndarray, solver: _Solver, cost: float, y: np.ndarray, logits: np.ndarray
+    gram: np.ndarray,
+    solver: _Solver,
+    cost: float,
+    y: np.ndarray,
+    dual: np.ndarray,
+    logits: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return `dual` and `logits = gram @ dual + intercept` by Newton's method; `dual` sums to 0."""
+
+    def compute_loss(dual: np.ndarray, logits: np.ndarray) -> float:
+        return cost * np.sum(np.logaddexp(0, logits) - y * logits) + dual @ logits / 2
+
     for _ in range(100):
         probabilities = expit(logits)
         weights = np.maximum(probabilities * (1 - probabilities), 1e-10)
@@ -166,9 +174,15 @@ def _solve_logistic(
         rhs = np.column_stack([scales * (logits + (y - probabilities) / weights), scales])
         response_dual, intercept_dual = scales * solver(scales, rhs).T
         intercept = response_dual.sum() / intercept_dual.sum()
-        dual = response_dual - intercept * intercept_dual
-        previous_logits, logits = logits, gram @ dual + intercept
-        # Convergence is quadratic, so the remaining error is about the square of this step.
-        if np.abs(logits - previous_logits).max() < 0.03:
-            return dual, logits
+        new_dual = response_dual - intercept * intercept_dual
+        new_logits, loss = gram @ new_dual + intercept, compute_loss(dual, logits)
+        # Convergence is quadratic, so the remaining error is about the square of the last step.
+        while np.abs(new_logits - logits).max() >= 0.03:
+            if compute_loss(new_dual, new_logits) < loss:
+                break
+            # A full step can overshoot if the classes are nearly separable.
+            new_dual, new_logits = (dual + new_dual) / 2, (logits + new_logits) / 2
+        else:
+            return new_dual, new_logits
+        dual, logits = new_dual, new_logits
     raise ConvergenceError(f"A baseline's logistic regression did not converge at C={cost:g}.")

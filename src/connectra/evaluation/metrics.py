@@ -78,7 +78,8 @@ def build_score_table(
         row: dict[str, object] = {"model": model}
         for name, interval in intervals.items():
             row.update(zip((name, f"{name}_low", f"{name}_high"), interval, strict=True))
-        rows.append(row | {f"{primary}_pooled": target.compute_pooled_metric(held_out.y, values)})
+        row[f"{primary}_pooled"] = target.compute_pooled_metric(held_out.y, values)
+        rows.append(row | {"scored_count": held_out.scored_count})
     return pd.DataFrame(rows)
 
 

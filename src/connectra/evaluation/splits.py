@@ -7,6 +7,7 @@ import numpy as np
 from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
 
 from connectra._utils.random_streams import create_replicate_rng
+from connectra.evaluation.block_folds import assign_block_folds
 from connectra.exceptions import InputError
 from connectra.targets.base import Target
 from connectra.targets.binary import BinaryTarget
@@ -140,7 +141,7 @@ def make_folds(
         names = leave_out
         if names is None:
             rng = create_replicate_rng(seed, "folds", trial)
-            names = 1 + _assign_folds(labels, folds, rng)
+            names = 1 + _assign_test_folds(labels, folds, rng)
         for index, name in enumerate(np.unique(names).tolist()):
             rng = create_replicate_rng(seed, "fold", trial, index)
             train, test = all_rows[names != name], all_rows[names == name]
@@ -166,6 +167,12 @@ def make_holdout_fold(
 
 def _assign_tuning_splits(training: Labels, rng: np.random.Generator) -> np.ndarray:
     return _assign_folds(training, min(INNER_FOLD_COUNT, training.find_smallest_stratum()[0]), rng)
+
+
+def _assign_test_folds(labels: Labels, fold_count: int, rng: np.random.Generator) -> np.ndarray:
+    if labels.blocks is None:
+        return _assign_folds(labels, fold_count, rng)
+    return assign_block_folds(labels.target, labels.y, labels.units, labels.blocks, fold_count, rng)
 
 
 def _assign_folds(labels: Labels, fold_count: int, rng: np.random.Generator) -> np.ndarray:

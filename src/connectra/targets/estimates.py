@@ -91,6 +91,11 @@ class HeldOut:
         """The number of scored scans in each stratum that has a scan, by stratum index."""
         return self._count_distinct(self.scans)
 
+    @property
+    def scored_count(self) -> int:
+        """The number of scans that the primary metric compares with another scan."""
+        return int(self.scan_counts.sum())
+
     def _count_distinct(self, codes: np.ndarray) -> pd.Series:
         # A scan whose fold and block have one value of `y` is compared with no other scan.
         is_scored = np.zeros(len(codes), dtype=bool)

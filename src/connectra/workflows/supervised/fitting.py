@@ -18,12 +18,8 @@ from connectra.connectome.combat import ComBat
 from connectra.connectome.fisher import extract_lower_triangle
 from connectra.evaluation.baselines import BaselineSet, FoldFeatures
 from connectra.evaluation.confounds import Confounds
-from connectra.evaluation.region_test import (
-    AtlasSignificance,
-    ViewSignificance,
-    compute_view_significance,
-)
 from connectra.evaluation.splits import Fold, Labels
+from connectra.inference.view_tests import AtlasSignificance, TargetTest, ViewSignificance
 from connectra.results.storage import SavedModel
 from connectra.workflows.supervised.atlases import list_atlas_values
 
@@ -185,14 +181,9 @@ def _extract_correlations(scans: Scans, rows: np.ndarray, train_count: int) -> n
 
 def _describe_final_model(model: BaseBrainGNN, views: Views, labels: Labels, seed: int) -> Arrays:
     """Return the fields of `FinalModel` as arrays, which a checkpoint can store."""
-    significance = compute_view_significance(
-        views.to_numpy(),
-        labels.target.build_response(labels.y),
-        groups=labels.groups,
-        strata=labels.blocks,
-        confounds=views.confounds,
-        seed=seed,
-    )
+    response = labels.target.build_response(labels.y)
+    test = TargetTest(response, labels.groups, [labels.blocks], views.confounds, seed)
+    significance = test.test_views(views.to_numpy())
     config, tensors = model.to_data()
     description = {
         "config": config,

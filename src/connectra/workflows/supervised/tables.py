@@ -10,15 +10,15 @@ from connectra.design.matrix import build_design
 from connectra.evaluation.interpretation import (
     build_edge_table,
     build_region_table,
-    compute_association_p,
     compute_sparsity,
     compute_stratum_means,
 )
 from connectra.evaluation.metrics import Predictions, collect_held_out
-from connectra.evaluation.region_test import ViewSignificance
 from connectra.evaluation.residuals import build_residual_columns, fit_residual_correction
 from connectra.evaluation.splits import Fold, Labels
+from connectra.inference.view_tests import TargetTest, ViewSignificance
 from connectra.targets.categorical import CategoricalTarget
+from connectra.targets.estimates import HeldOut
 from connectra.workflows.demographics import describe_sample, read_design_variables
 from connectra.workflows.supervised.fitting import Dataset, FoldOutput
 from connectra.workflows.supervised.sample import Sample
@@ -114,14 +114,23 @@ def summarize_graphs(
         matrices = dataset.scans.atlases[index].statistics["correlation"][rows]
         correlations.append(compute_stratum_means(matrices, scan_labels))
         selected = np.concatenate([output.regions[index] for output in outputs])
-        region_tables.append(build_region_table(regions, prediction_labels, selected, tests))
-        edge_tables.append(build_edge_table(regions, labels, means[-1], tests))
+        region_tables.append(
+            build_region_table(regions, prediction_labels, selected).assign(
+                statistic=tests.region_statistic, p_fwer=tests.region_p_fwer, view=tests.region_view
+            )
+        )
+        edge_tables.append(
+            build_edge_table(regions, labels, means[-1]).assign(
+                t=tests.edge_t.ravel(),
+                p_fwer=tests.edge_p_fwer.ravel(),
+                view=tests.edge_view.ravel(),
+            )
+        )
 
     sparsity = np.mean(list(map(compute_sparsity, graphs)), axis=0)
     by_stratum = pd.Series(sparsity).groupby(scan_labels.strata)
     sparsity_table = by_stratum.agg(scans="size", mean="mean", sd="std")
     sparsity_table.insert(0, "class", labels.target.stratum_names)
-    nuisances = None if dataset.confounds is None else dataset.confounds.matrix[rows]
     return GraphSummary(
         tables={
             "regions": cohorts.stack_tables(region_tables),
@@ -139,12 +148,18 @@ def summarize_graphs(
             "details/class_means": cohorts.label_arrays("graph", means)
             | cohorts.label_arrays("correlation", correlations),
         },
-        sparsity_p=compute_association_p(
-            sparsity,
-            scan_labels,
-            first_trial.folds[order],
-            sample.options.seed,
-            nuisances,
-            first_trial.variance_inflation,
-        ),
+        sparsity_p=compute_sparsity_p(sample, first_trial, sparsity[np.argsort(order)]),
     )
+
+
+def compute_sparsity_p(sample: Sample, held_out: HeldOut, sparsity: np.ndarray) -> float:
+    """Test the `sparsity` of each held-out graph, given its fold, its block and the confounds."""
+    confounds = sample.build_confounds()
+    test = TargetTest(
+        sample.labels.target.build_response(held_out.y),
+        held_out.units,
+        [held_out.folds, held_out.blocks],
+        None if confounds is None else confounds.matrix[held_out.scans],
+        sample.options.seed,
+    )
+    return test.test_values(sparsity, held_out.variance_inflation)
