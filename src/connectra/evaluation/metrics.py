@@ -1,6 +1,7 @@
 """Tables of the scores of held-out predictions. The target defines the metrics."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -17,7 +18,11 @@ def collect_held_out(labels: Labels, folds: Sequence[Fold]) -> HeldOut:
     """Return the test rows of all `folds`, concatenated in order."""
     scans = np.concatenate([fold.test for fold in folds])
     fold_indices = np.repeat(np.arange(len(folds)), [len(fold.test) for fold in folds])
-    null_predictions = [labels.target.compute_null_prediction(labels.y[f.train]) for f in folds]
+    null_predictions = [
+        np.array([labels.target.compute_null_prediction(labels.y[fold.train])] * len(fold.test))
+        + labels.compute_offsets(fold.train, fold.test)
+        for fold in folds
+    ]
     return HeldOut(
         y=labels.y[scans],
         strata=labels.target.assign_strata(labels.y[scans]),
@@ -25,7 +30,8 @@ def collect_held_out(labels: Labels, folds: Sequence[Fold]) -> HeldOut:
         units=labels.units[scans],
         folds=fold_indices,
         blocks=np.zeros_like(scans) if labels.blocks is None else labels.blocks[scans],
-        null_predictions=np.array(null_predictions)[fold_indices],
+        null_predictions=np.concatenate(null_predictions),
+        confounds=None if labels.confounds is None else labels.confounds[scans],
     )
 
 
@@ -121,3 +127,20 @@ def score_folds(labels: Labels, folds: Sequence[Fold], predictions: Predictions)
     name = labels.target.primary_metric
     columns = ["model", "trial", "fold", name, "n", f"{name}_low", f"{name}_high"]
     return pd.DataFrame(rows, columns=columns)
+
+
+def find_significant_folds(
+    labels: Labels, folds: Sequence[Fold], predictions: Sequence[np.ndarray]
+) -> list[str]:
+    """Name the first trial's folds whose score is above chance, corrected for their number."""
+    pairs = [pair for pair in zip(folds, predictions, strict=True) if pair[0].trial == 1]
+    held_outs = [collect_held_out(labels, [fold]) for fold, _ in pairs]
+    count = max(1, sum(held_out.is_scorable for held_out in held_outs))
+    return [
+        str(fold.name)
+        for (fold, values), held_out in zip(pairs, held_outs, strict=True)
+        if labels.target.compute_primary_interval(
+            replace(held_out, comparison_count=count), values
+        ).low
+        > labels.target.chance
+    ]

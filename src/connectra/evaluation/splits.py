@@ -1,9 +1,10 @@
 """Training and test splits. Every model is given the same folds."""
 
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import Any, Self, cast
 
 import numpy as np
+import pandas as pd
 from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
 
 from connectra._utils.random_streams import create_replicate_rng
@@ -60,12 +61,18 @@ class Labels:
         The type of `y`.
     blocks : ndarray of int, shape (n_scans,), optional
         A code that comparable scans share. Scores and tests compare scans within a block only.
+    sites : ndarray of str, shape (n_scans,), optional
+        For a continuous target, the sites whose means are restored in the predictions.
+    confounds : ndarray of shape (n_scans, n_confounds), optional
+        For a continuous target, the columns that its partial correlation adjusts for.
     """
 
     y: np.ndarray
     groups: np.ndarray | None = None
     target: Target = field(default_factory=BinaryTarget)
     blocks: np.ndarray | None = None
+    sites: np.ndarray | None = None
+    confounds: np.ndarray | None = None
 
     @property
     def units(self) -> np.ndarray:
@@ -79,12 +86,23 @@ class Labels:
 
     def take_rows(self, rows: np.ndarray) -> Self:
         """Return the labels of `rows`. Their strata depend on no other scan."""
-        return replace(
-            self,
-            y=self.y[rows],
-            groups=None if self.groups is None else self.groups[rows],
-            blocks=None if self.blocks is None else self.blocks[rows],
-        )
+        arrays = {key: value for key, value in vars(self).items() if isinstance(value, np.ndarray)}
+        return replace(self, **{key: cast(Any, array[rows]) for key, array in arrays.items()})
+
+    def fit_site_offsets(self, train: np.ndarray) -> dict[str, float]:
+        """Return each site's mean of `y` minus the overall mean, among the rows `train`.
+
+        A model whose features have the site regressed out predicts every site at the overall mean.
+        """
+        if self.sites is None:
+            return {}
+        y = pd.Series(self.y[train])
+        return (y.groupby(self.sites[train]).mean() - y.mean()).to_dict()
+
+    def compute_offsets(self, train: np.ndarray, rows: np.ndarray) -> np.ndarray | int:
+        """Return the offsets of `rows` that are fitted to the rows `train`."""
+        sites = None if self.sites is None else self.sites[rows]
+        return get_site_offsets(self.fit_site_offsets(train), sites)
 
     def find_smallest_stratum(self) -> tuple[int, str]:
         """Return the unit count and the description of the stratum with the fewest units."""
@@ -93,6 +111,13 @@ class Labels:
             (len(np.unique(self.units[strata == index])), self.target.describe_stratum(index))
             for index in range(len(self.target.stratum_names))
         )
+
+
+def get_site_offsets(offsets: dict[str, float], sites: np.ndarray | None) -> np.ndarray | int:
+    """Return the offset of each of `sites`, which is 0 for an unknown site and without offsets."""
+    return (
+        np.array([offsets.get(site, 0.0) for site in sites]) if offsets and sites is not None else 0
+    )
 
 
 def make_folds(

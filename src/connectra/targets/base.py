@@ -28,9 +28,12 @@ class Target(ABC):
     ----------
     primary_metric : str
         The name of the score by which models are compared. Higher is better.
+    chance : float
+        Its expected value without signal.
     """
 
     primary_metric: ClassVar[str]
+    chance: ClassVar[float]
 
     @property
     @abstractmethod

@@ -25,7 +25,7 @@ class CategoricalTarget(Target):
     """A target whose values are `classes`, encoded by their index. Each class is one stratum."""
 
     classes: tuple[Any, ...]
-    primary_metric = "auc"
+    primary_metric, chance = "auc", 0.5
 
     @property
     def stratum_names(self) -> tuple[str, ...]:

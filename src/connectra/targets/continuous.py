@@ -31,7 +31,7 @@ class ContinuousTarget(Target):
     before `compute_predictions`. The predictions have shape (n_scans,).
     """
 
-    primary_metric = "r"
+    primary_metric, chance = "r", 0.0
 
     @property
     def output_size(self) -> int:
@@ -99,17 +99,8 @@ class ContinuousTarget(Target):
 
     def estimate_primary_metric(self, held_out: HeldOut, predictions: np.ndarray) -> Estimate:
         """Return the correlation after centring both variables in each fold and block."""
-        table = pd.DataFrame({"observed": held_out.y, "predicted": predictions})
-        table -= table.groupby([held_out.folds, held_out.blocks]).transform("mean")
-        scales = table.std(ddof=0).to_numpy()
-        if scales[0] <= 1e-9 * held_out.y.std():  # no cell has two different values
-            return Estimate(np.nan, np.zeros(len(predictions)))
-        if scales[1] < 1e-9 * scales[0]:
-            return Estimate(0.0, np.zeros(len(predictions)))
-        observed, predicted = (table.to_numpy() / scales).T
-        correlation = np.mean(observed * predicted)
-        influence = observed * predicted - correlation * (observed**2 + predicted**2) / 2
-        return Estimate(correlation, influence / len(predictions))
+        values = _center_cells(np.column_stack([held_out.y, predictions]), held_out)
+        return _estimate_correlation(values, held_out.y.std())
 
     def compute_primary_interval(self, held_out: HeldOut, predictions: np.ndarray) -> Interval:
         """Return Fisher's interval for the correlation."""
@@ -121,26 +112,20 @@ class ContinuousTarget(Target):
         return np.corrcoef(y, predictions)[0, 1] if np.ptp(predictions) else 0.0
 
     def compute_metrics(self, held_out: HeldOut, predictions: np.ndarray) -> dict[str, Interval]:
-        """Return `r`, `mae` and `r2`, which is relative to the training mean."""
-        errors = pd.DataFrame({"model": predictions, "null": held_out.null_predictions})
-        errors = errors.sub(held_out.y, axis=0)
-        weights = np.ones(len(predictions))
-        if np.ptp(held_out.blocks):  # differences between blocks are not scored
-            errors -= errors.groupby(held_out.blocks).transform("mean")
-            # Centring shrinks the errors of a small block, and zeroes that of a single scan.
-            sizes = pd.Series(held_out.scans).groupby(held_out.blocks).transform("nunique")
-            weights = (sizes > 1).to_numpy(float)
-            errors = errors.mul(weights * np.sqrt(sizes / (sizes - 1).clip(lower=1)), axis=0)
-        model_errors, null_errors = errors.to_numpy().T
+        """Return `r`, `mae`, `r2` and, if `held_out` has confounds, `r_partial`."""
+        errors, null_errors = predictions - held_out.y, held_out.null_predictions - held_out.y
         null_sum = np.sum(null_errors**2)
-        ratio = np.sum(model_errors**2) / null_sum
-        r2 = Estimate(1 - ratio, (ratio * null_errors**2 - model_errors**2) / null_sum)
-        mae = estimate_mean(np.abs(model_errors), weights)
-        return {
+        ratio = np.sum(errors**2) / null_sum
+        r2 = Estimate(1 - ratio, (ratio * null_errors**2 - errors**2) / null_sum)
+        mae = estimate_mean(np.abs(errors), np.ones(len(errors)))
+        metrics = {
             "r": self.compute_primary_interval(held_out, predictions),
             "mae": compute_t_interval(mae, held_out, minimum=0),
             "r2": compute_t_interval(r2, held_out, maximum=1),
         }
+        if held_out.confounds is not None:
+            metrics["r_partial"] = _compute_partial_interval(held_out, predictions)
+        return metrics
 
     def build_observed_columns(self, y: np.ndarray) -> dict[str, np.ndarray]:
         """Return the column `observed`."""
@@ -153,3 +138,33 @@ class ContinuousTarget(Target):
     def to_json(self) -> dict[str, Any]:
         """Return the kind."""
         return {"kind": "continuous"}
+
+
+def _center_cells(values: np.ndarray, held_out: HeldOut) -> np.ndarray:
+    cells = pd.DataFrame(values).groupby([held_out.folds, held_out.blocks])
+    return values - cells.transform("mean").to_numpy()
+
+
+def _estimate_correlation(values: np.ndarray, target_sd: float) -> Estimate:
+    """Correlate the centred observed and predicted `values` (n_predictions, 2)."""
+    scales = values.std(axis=0)
+    if scales[0] <= 1e-9 * target_sd:  # no cell has two different values
+        return Estimate(np.nan, np.zeros(len(values)))
+    if scales[1] < 1e-9 * scales[0]:
+        return Estimate(0.0, np.zeros(len(values)))
+    observed, predicted = (values / scales).T
+    correlation = np.mean(observed * predicted)
+    influence = observed * predicted - correlation * (observed**2 + predicted**2) / 2
+    return Estimate(correlation, influence / len(values))
+
+
+def _compute_partial_interval(held_out: HeldOut, predictions: np.ndarray) -> Interval:
+    """Return the correlation within cells, with the confounds removed from both variables."""
+    confounds = np.asarray(held_out.confounds, dtype=float)
+    scales = np.where(np.ptp(confounds, axis=0) > 0, confounds.std(axis=0), np.inf)
+    columns = _center_cells(confounds / scales, held_out)
+    values = _center_cells(np.column_stack([held_out.y, predictions]), held_out)
+    vectors, singular_values, _ = np.linalg.svd(columns, full_matrices=False)
+    basis = vectors[:, singular_values > 1e-8 * np.sqrt(len(columns))]
+    correlation = _estimate_correlation(values - basis @ (basis.T @ values), held_out.y.std())
+    return compute_fisher_interval(correlation, held_out, basis.shape[1])

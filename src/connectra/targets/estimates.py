@@ -56,6 +56,10 @@ class HeldOut:
         The comparison block. A score compares scans within a block only.
     null_predictions : ndarray
         The predictions of a model without features, fitted to the fold's training scans.
+    confounds : ndarray of shape (n_predictions, n_confounds), optional
+        The columns that a partial correlation adjusts for.
+    comparison_count : int
+        The number of intervals that must cover simultaneously, by Bonferroni's correction.
     """
 
     y: np.ndarray
@@ -65,6 +69,8 @@ class HeldOut:
     folds: np.ndarray
     blocks: np.ndarray
     null_predictions: np.ndarray
+    confounds: np.ndarray | None = None
+    comparison_count: int = 1
 
     @cached_property
     def cells(self) -> list[np.ndarray]:
@@ -132,10 +138,11 @@ def compute_t_interval(
     return Interval(*bounds.clip(minimum, maximum))
 
 
-def compute_fisher_interval(estimate: Estimate, held_out: HeldOut) -> Interval:
+def compute_fisher_interval(estimate: Estimate, held_out: HeldOut, rank: int = 0) -> Interval:
     """Return the interval of a correlation within cells, computed on Fisher's z.
 
     The influences of a few scans understate the variance, so it is at least that of normal data.
+    `rank` is the number of further columns that the correlation adjusts for.
     """
     if not held_out.is_scorable:
         return Interval(estimate.value, np.nan, np.nan)
@@ -144,7 +151,7 @@ def compute_fisher_interval(estimate: Estimate, held_out: HeldOut) -> Interval:
     cells_per_trial = len(held_out.cells) * scan_count / len(held_out.scans)
     variance = max(
         _compute_variance(estimate, held_out) / (1 - correlation**2) ** 2,
-        held_out.variance_inflation / max(scan_count - cells_per_trial - 2, 1),
+        held_out.variance_inflation / max(scan_count - cells_per_trial - rank - 2, 1),
     )
     half_width = _compute_quantile(held_out) * np.sqrt(variance)
     return Interval(
@@ -182,4 +189,4 @@ def _compute_variance(estimate: Estimate, held_out: HeldOut) -> float:
 
 
 def _compute_quantile(held_out: HeldOut) -> float:
-    return stdtrit(held_out.unit_counts.min() - 1, 0.975)
+    return stdtrit(held_out.unit_counts.min() - 1, 1 - 0.025 / held_out.comparison_count)

@@ -9,6 +9,7 @@ from scipy.optimize import minimize
 from scipy.special import log_softmax, softmax
 from sklearn.metrics import roc_auc_score
 
+from connectra.results.schema.supervised import name_class_auc_columns
 from connectra.targets.categorical import MIN_CALIBRATION_SLOPE, CategoricalTarget
 from connectra.targets.class_metrics import compute_balancing_weights, estimate_auc
 from connectra.targets.estimates import (
@@ -120,8 +121,8 @@ class MulticlassTarget(CategoricalTarget):
             "balanced_accuracy": compute_wilson_interval(average_estimates(recalls), held_out),
             "brier": compute_t_interval(estimate_mean(squared_errors, weights), held_out, 0, 1),
         } | {
-            f"auc_class_{name}": compute_wilson_interval(auc, held_out)
-            for name, auc in zip(self.stratum_names, aucs, strict=True)
+            column: compute_wilson_interval(auc, held_out)
+            for column, auc in zip(name_class_auc_columns(self.stratum_names), aucs, strict=True)
         }
 
     def build_observed_columns(self, y: np.ndarray) -> dict[str, np.ndarray]:

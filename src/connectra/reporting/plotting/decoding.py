@@ -9,20 +9,12 @@ from connectra.reporting.sections.blocks import Figure
 
 def plot_predictions(predictions: pd.DataFrame, column: str) -> Figure:
     """Plot one model's `predictions`, residuals and corrected residuals against the target."""
-    rows = predictions[predictions["trial"] == 1].copy()
+    rows = predictions[predictions["trial"] == 1]
     caption = (
         "One point per scan. A model shrinks its predictions towards the mean, so its residual "
         "(predicted minus observed) falls as the target rises. The corrected residual has that "
         "trend removed, by a fit that did not use the scan; for age it is the brain-age gap."
     )
-    if "block" in rows:
-        values = rows[["observed", "predicted"]]
-        rows[list(values)] += values.mean() - values.groupby(rows["block"]).transform("mean")
-        rows["residual"] = rows["predicted"] - rows["observed"]
-        caption += (
-            " As in the scores, the observed and predicted values of each site or range of scan "
-            "length are moved to the overall mean."
-        )
     name, panels = style.shorten_label(column, 24), []
     for key, title, label in [
         ("predicted", "Predicted against observed", f"Predicted {name}"),

@@ -1,5 +1,6 @@
 """The options, findings and tables of `classify`, `decode` and `predict`."""
 
+from collections.abc import Sequence
 from typing import TypeVar
 
 import pandas as pd
@@ -51,6 +52,8 @@ class SupervisedFindings(Struct, frozen=True, kw_only=True):
     cropped_length: int | None = None  # volumes to which every series was cropped
     # BrainGNN's AUC or r minus that of the model `motion_site`, with its 95% interval.
     nuisance_difference: tuple[float, float, float] | None = None
+    # The values of `leave_out` at which BrainGNN is above chance, corrected for their number.
+    significant_folds: list[str] | None = None
     holdout_count: int = 0  # scans that `holdout` selected
     atlases: dict[str, int] = {}  # the region count by atlas name; empty for one atlas
     # Empty in format 1, which had no views, another regional model and no test of regions.
@@ -165,3 +168,17 @@ class PredictionData(Result[PredictionOptions, PredictionFindings]):
 def format_atlas_key(key: str, atlas: str | None) -> str:
     """Return the key of an array of the atlas named `atlas`, which is None for a single atlas."""
     return key if atlas is None else f"{key}_{atlas}"
+
+
+def name_class_auc_columns(classes: Sequence[str]) -> list[str]:
+    """Return the column of scores.tsv for the AUC of each class.
+
+    Underscores are appended to a name that would be a bound of another's interval, as ASD_low is.
+    """
+    names: dict[str, str] = {}
+    for label in sorted(classes, key=len):
+        name = f"auc_class_{label}"
+        while any(name == other + end for other in names.values() for end in ("", "_low", "_high")):
+            name += "_"
+        names[label] = name
+    return [names[label] for label in classes]

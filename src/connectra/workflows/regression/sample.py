@@ -11,6 +11,7 @@ import numpy as np
 from connectra.connreg.problem import ProjectedDesign
 from connectra.data.cohort import Cohort
 from connectra.data.exclusions import ExclusionCode
+from connectra.data.nuisance import find_motion_columns
 from connectra.design.matrix import Design, build_design
 from connectra.exceptions import InputError
 
@@ -44,7 +45,10 @@ def select_sample(
     reference: Mapping[str, object] | None = None,
 ) -> Sample:
     """Exclude the scans that lack a covariate, build the design and correct for scan length."""
-    design = build_design(cohort.participants, test, adjust, ids=cohort.ids, reference=reference)
+    table, motion_columns = cohort.participants, find_motion_columns(cohort.participants)
+    design = build_design(
+        table, test, adjust, ids=cohort.ids, reference=reference, spline_columns=motion_columns
+    )
     complete = cohort.exclude_rows(design.excluded, ExclusionCode.MISSING_VALUE)
     sample = _correct_lengths(complete, design)
     if len(sample.cohort) < len(complete):  # cropping left a scan with a constant region

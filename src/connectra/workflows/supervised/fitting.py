@@ -150,7 +150,7 @@ def _predict_fold(
     predictions = {"braingnn": network_predictions, "kernel_ridge": kernel_ridge.predict(test)}
     features = FoldFeatures(
         target=labels.target,
-        y=labels.y,
+        y=labels.y - dataset.labels.compute_offsets(fold.train, fold.train),
         inner=fold.inner,
         pearson=_extract_correlations(dataset.scans, rows, len(fold.train)),
         tangent=np.vstack([train.tangent_features, test.tangent_features]),
@@ -160,7 +160,8 @@ def _predict_fold(
     for name, columns in dataset.nuisances.items():
         learner = dataset.baselines.nuisance_learner
         predictions[name] = features.predict_nuisances(learner, columns[rows])
-    arrays = {f"predictions/{name}": values for name, values in predictions.items()}
+    offsets = dataset.labels.compute_offsets(fold.train, fold.test)
+    arrays = {f"predictions/{name}": values + offsets for name, values in predictions.items()}
     arrays |= {f"regions/{i}": values for i, values in enumerate(list_atlas_values(regions))}
     if fold.trial == 1:
         arrays |= {f"graphs/{i}": values for i, values in enumerate(list_atlas_values(graphs))}

@@ -9,7 +9,7 @@ import pandas as pd
 from connectra._utils.memory import require_memory
 from connectra.braingnn.estimator import restore_estimator
 from connectra.braingnn.scans import prepare_scans
-from connectra.data.sites import match_levels
+from connectra.data.sites import match_levels, read_repetition_times
 from connectra.exceptions import InputError
 from connectra.results.schema.supervised import PredictionFindings, PredictionOptions
 from connectra.results.storage import SavedModel
@@ -21,6 +21,7 @@ from connectra.workflows.supervised.fingerprints import find_training_scans
 from connectra.workflows.supervised.saved_model import (
     ModelConfig,
     build_confounds,
+    get_offsets,
     match_cohorts,
     match_sites,
     parse_model_config,
@@ -49,8 +50,15 @@ def predict_targets(
     confounds, sites = build_confounds(cohort, config), None
     if config.harmonized_column is not None:
         sites = match_levels(cohort.participants, config.harmonized_column, config.harmonized_sites)
-    scans = prepare_scans(cohorts.build_model_input(), options.device, sites=sites)
+    scans = prepare_scans(
+        cohorts.build_model_input(),
+        options.device,
+        sites=sites,
+        repetition_times=read_repetition_times(cohort.participants),
+        ids=cohort.ids,
+    )
     predictions, graphs, regions = estimator.explain(scans, confounds)
+    predictions = predictions + get_offsets(cohort.participants, config)
 
     table = pd.DataFrame(
         {"participant_id": cohort.ids} | target.build_prediction_columns(predictions)

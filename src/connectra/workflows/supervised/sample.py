@@ -267,7 +267,7 @@ def _build_training_design(
         indicators = pd.get_dummies(read_levels(table, options.harmonize)).to_numpy(float)
         _check_collinearity(indicators, response, options.target, "harmonize", [options.harmonize])
     if options.adjust:
-        design = build_design(table, None, options.adjust, ids=training.ids)
+        design = build_design(table, None, options.adjust, ids=training.ids, spline_columns=table)
         terms = [":".join(term) for term in design.spec]
         _check_collinearity(design.matrix, response, options.target, "adjust", terms)
     return design

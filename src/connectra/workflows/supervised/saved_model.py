@@ -11,6 +11,7 @@ from connectra.connectome.estimation import REPAIRED_EIGENVALUE
 from connectra.data.cohort import Cohort
 from connectra.data.sites import match_site_labels
 from connectra.evaluation.confounds import ConfoundSummary, build_confound_matrix
+from connectra.evaluation.splits import get_site_offsets
 from connectra.exceptions import InputError
 from connectra.results.storage import SavedModel
 from connectra.targets.base import Target
@@ -40,6 +41,7 @@ class ModelConfig(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True)
     target: dict[str, Any]
     target_column: str | None = None
     null_prediction: float | list[float] = 0.5  # the training mean or class proportions
+    site_offsets: dict[str, float] = {}  # added to the predictions of a continuous target
     residual_correction: list[float] | None = None  # of a continuous target
     recipe: list[dict[str, Any]]  # the design specification of the adjustment formula
     groups_option: str | None = None
@@ -76,6 +78,7 @@ def build_saved_model(
         target=target.to_json(),
         target_column=options.target,
         null_prediction=target.compute_null_prediction(sample.labels.y[rows]).tolist(),
+        site_offsets=sample.labels.fit_site_offsets(rows),
         residual_correction=None if residual_correction is None else residual_correction.tolist(),
         recipe=sample.design_spec,
         groups_option=options.groups,
@@ -142,6 +145,11 @@ def match_sites(table: pd.DataFrame, config: ModelConfig) -> np.ndarray | None:
     return match_site_labels(
         table, config.site_column, config.repetition_times, config.confounds.sites
     )
+
+
+def get_offsets(table: pd.DataFrame, config: ModelConfig) -> np.ndarray | int:
+    """Return what each scan's training site adds to its prediction."""
+    return get_site_offsets(config.site_offsets, match_sites(table, config))
 
 
 def build_confounds(cohort: Cohort, config: ModelConfig) -> np.ndarray:

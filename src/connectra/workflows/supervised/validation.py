@@ -24,7 +24,7 @@ from connectra.targets.base import Target
 from connectra.targets.estimates import HeldOut
 from connectra.workflows.supervised.blocks import drop_column, find_validation_blocks
 from connectra.workflows.supervised.holdout import select_rows
-from connectra.workflows.supervised.saved_model import ModelConfig
+from connectra.workflows.supervised.saved_model import ModelConfig, build_confounds, get_offsets
 
 
 @dataclass
@@ -174,7 +174,8 @@ def _score_scans(
         units=rows if groups is None else groups,
         folds=np.zeros_like(rows),
         blocks=blocks.codes,
-        null_predictions=np.array([config.null_prediction] * len(y)),
+        null_predictions=np.array([config.null_prediction] * len(y)) + get_offsets(table, config),
+        confounds=build_confounds(cohort, config) if config.recipe else None,
     )
     if not held_out.is_scorable:
         raise InputError(

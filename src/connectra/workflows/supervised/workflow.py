@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from connectra._utils.parallel import Runner
+from connectra.braingnn.amplitudes import describe_zscored_scans
 from connectra.braingnn.estimator import build_estimator
 from connectra.braingnn.scans import prepare_scans
 from connectra.evaluation.baselines import BaselineSet
@@ -19,6 +20,7 @@ from connectra.evaluation.metrics import (
     build_error_tables,
     collect_held_out,
     compare_models,
+    find_significant_folds,
     score_folds,
     score_models,
 )
@@ -73,6 +75,11 @@ class Execution(NamedTuple):
 def evaluate_models(task: Task[AnalysisT], sample: Sample, execution: Execution) -> AnalysisT:
     """Fit BrainGNN and the baselines to the folds of `sample`, and score them."""
     options, start_time = sample.options, perf_counter()
+    confounds, nuisances = sample.build_confounds(), sample.build_nuisances()
+    if task.corrects_residuals:
+        matrix = confounds.matrix if confounds and options.adjust else None
+        labels = replace(sample.labels, sites=sample.structure.sites, confounds=matrix)
+        sample = replace(sample, labels=labels)
     folds = _make_folds(sample, cross_validates=task.corrects_residuals or not options.holdout)
     _check_scored_scans(sample, folds[-1:] if options.holdout else folds[:-1])
     if task.corrects_residuals and options.holdout:
@@ -89,10 +96,14 @@ def evaluate_models(task: Task[AnalysisT], sample: Sample, execution: Execution)
     thread_count, batch_size = plan_resources(
         estimator, sample.cohorts, folds, Runner(execution.jobs).workers, not execution.scheduler
     )
-    sites = sample.read_levels(options.harmonize)
-    scans = prepare_scans(sample.cohorts.build_model_input(), options.device, sites=sites)
+    scans = prepare_scans(
+        sample.cohorts.build_model_input(),
+        options.device,
+        sites=sample.read_levels(options.harmonize),
+        repetition_times=sample.structure.repetition_times,
+        ids=sample.cohorts.first.ids,
+    )
     estimator.check_input(scans)
-    confounds, nuisances = sample.build_confounds(), sample.build_nuisances()
     dataset = Dataset(estimator, scans, sample.labels, confounds, task.baselines, nuisances)
     fit_time = perf_counter()
     with Runner(*execution._replace(jobs=thread_count)) as runner:
@@ -183,7 +194,7 @@ def _build_result(
             epoch_count=final_model.epoch_count,
             **findings,
         ),
-        notes=list(iter_notes(sample, folds)),
+        notes=[*iter_notes(sample, folds), *describe_zscored_scans(dataset.scans)],
         timings={},
         arrays=graphs.arrays,
         model=model,
@@ -201,6 +212,9 @@ def _score_folds(
     predictions = {model: [output.predictions[model] for output in outputs] for model in models}
     baselines = [model for model in models[1:] if model not in dataset.nuisances]
     scores, best_baseline = score_models(labels, folds, predictions, baselines)
+    if labels.confounds is not None:  # the partial correlation removes these models' own inputs
+        is_nuisance = scores["model"].isin(dataset.nuisances)
+        scores.loc[is_nuisance, scores.columns.str.startswith("r_partial")] = np.nan
     pooled = {model: np.concatenate(by_fold) for model, by_fold in predictions.items()}
     tables = {
         "scores": scores,
@@ -209,6 +223,10 @@ def _score_folds(
         **build_error_tables(labels.target, collect_held_out(labels, folds), pooled),
     }
     findings: dict[str, Any] = {"best_baseline": best_baseline}
+    if sample.options.leave_out:
+        findings["significant_folds"] = find_significant_folds(
+            labels, folds, predictions["braingnn"]
+        )
     if NUISANCE_MODEL in predictions:
         pair = predictions["braingnn"], predictions[NUISANCE_MODEL]
         findings["nuisance_difference"] = tuple(compare_models(labels, folds, *pair))
