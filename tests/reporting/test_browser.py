@@ -158,5 +158,8 @@ def test_figure_labels_neither_overlap_nor_overflow(
 
 def test_notebook_report_is_isolated_in_iframe(page, make_classification):
     page.set_content(make_classification(3)._repr_html_())
-    assert "BrainGNN was no better" in page.frame_locator("iframe").locator("h1").inner_text()
+    assert (
+        "BrainGNN was not significantly better"
+        in page.frame_locator("iframe").locator("h1").inner_text()
+    )
     assert page.locator("h1").count() == 0

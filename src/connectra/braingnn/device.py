@@ -16,13 +16,11 @@ MapFunction = Callable[..., Iterator[Any]]  # has the signature of the built-in 
 
 
 def resolve_device(name: str | None) -> torch.device:
-    """Return the device `name`. The default is CUDA if it is available, and otherwise the CPU."""
-    available = ["cpu"]
+    """Return the device `name`. The default is the CPU."""
+    name, available = name or "cpu", ["cpu"]
     # `device_count` alone also counts a GPU whose driver is too old for this build of PyTorch.
     if name != "cpu" and torch.cuda.is_available():
         available += ["cuda", *(f"cuda:{index}" for index in range(torch.cuda.device_count()))]
-    if name is None:
-        return torch.device("cuda" if "cuda" in available else "cpu")
     if str(name) not in available:
         raise InputError(
             f"There is no device {name!r} on this machine. Set `device` to one of: "

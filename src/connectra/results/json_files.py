@@ -7,7 +7,7 @@ from typing import Any
 
 from connectra.exceptions import InputError
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 RUN_FILE = "run.json"
 
 

@@ -15,8 +15,25 @@ def _rename_sparse_delta_r(run: dict[str, Any]) -> dict[str, Any]:
     return run
 
 
+def _record_earlier_methods(run: dict[str, Any]) -> dict[str, Any]:
+    """Record the methods of version 2 that the summary and the methods paragraph describe."""
+    findings = run["findings"]
+    if run["kind"] in ("classify", "decode"):
+        findings["resampling"] = "permutations"
+        has_blocks = findings.get("scored_site_column") or findings.get("length_bin_count", 1) > 1
+    elif findings := findings.get("scoring") if run["kind"] == "predict" else None:
+        has_blocks = findings["site_column"] or findings["length_bin_count"] > 1
+    else:
+        return run
+    findings["has_centred_errors"] = bool(has_blocks)
+    return run
+
+
 # MIGRATIONS[v] converts the contents of run.json from format version v to v + 1.
-MIGRATIONS: dict[int, Callable[[dict[str, Any]], dict[str, Any]]] = {1: _rename_sparse_delta_r}
+MIGRATIONS: dict[int, Callable[[dict[str, Any]], dict[str, Any]]] = {
+    1: _rename_sparse_delta_r,
+    2: _record_earlier_methods,
+}
 
 
 def migrate_run(run: dict[str, Any]) -> dict[str, Any]:

@@ -53,7 +53,9 @@ def test_site_is_not_credited_to_continuous_target(study):
     assert (overridden.scores.r_low > 0).all()
     assert (default.scores.r_low <= 0).all()
     assert default.regions.p_fwer.min() > 0.05 > overridden.regions.p_fwer.min()
-    assert default.summary()[0].startswith("BrainGNN was no better than chance at predicting score")
+    assert default.summary()[0].startswith(
+        "BrainGNN was not significantly better than chance at predicting score"
+    )
 
 
 def test_leave_out_names_each_site_with_interval(study):

@@ -34,7 +34,7 @@ def plot_confusion(confusion: pd.DataFrame, scores: pd.Series, wording: TargetWo
     if len(labels) > 2:
         ends = ("", "_low", "_high")
         aucs = pd.DataFrame(
-            {f"auc{end}": [scores[f"auc_class_{c}{end}"] for c in wording.classes] for end in ends}
+            {f"auc{end}": [scores.get(c + end) for c in wording.class_auc_columns] for end in ends}
         )
         panels.append(
             plot_intervals("classes", "Each class against the rest", labels, aucs, wording)

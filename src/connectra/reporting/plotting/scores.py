@@ -39,8 +39,8 @@ def plot_scores(result: SupervisedData) -> Figure:
     panels = [plot_intervals("overall", title, labels, scores, wording, colors)]
     caption = (
         f"{DEFINITIONS[wording.metric_name]} Every scan was predicted by a model that did not "
-        "train on it, and all models had the same training scans."
-    )
+        f"train on it, and all models had the same training scans. {wording.scope}"
+    ).strip()
     if not result.options.holdout:
         fold_scores = result.fold_scores.sort_values(["trial", "fold"])
         by_fold = _create_score_chart("folds", "By fold and trial", labels, wording, 22)
@@ -66,7 +66,7 @@ def plot_left_out_scores(result: SupervisedData) -> Figure:
     panel = plot_intervals("scores", f"BrainGNN by {column}", labels, rows, wording, None, 12)
     caption = (
         f"Each row is one value of {column}, predicted by a model that was trained on all the "
-        f"others, with its 95% interval; the largest are first, at most {MAX_NAMED_FOLDS}. A row "
+        f"others, with its uncorrected 95% interval; the largest are first, at most {MAX_NAMED_FOLDS}. A row "
         "has no interval if too few of its scans can be compared."
     )
     return Figure("left-out", f"Each left-out {column}", caption, [panel])

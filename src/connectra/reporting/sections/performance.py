@@ -9,7 +9,9 @@ from connectra.reporting.text.targets import TargetWording
 INTERVAL_DESCRIPTION = "With the previous column, the 95% confidence interval."
 OTHER_METRICS = [
     Column("mae", "Mean absolute error", ".3g", "In the unit of the target; lower is better."),
-    Column("r2", "R²", "z.3f", "The share of squared error removed, against the training mean."),
+    Column("r2", "R²", "z.3f", "The share of squared error removed, against the training mean "
+           "of the scan's site, or of all scans if the site has none."),
+    Column("r_partial", "Partial r", "z.3f", "With the confounds also removed from the target."),
     Column("sensitivity", "Sensitivity", ".3f", "The share of the positive class that is found."),
     Column("specificity", "Specificity", ".3f", "The same for the other class."),
     Column("balanced_accuracy", "Balanced accuracy", ".3f",
@@ -24,7 +26,12 @@ def build_interval_columns(name: str, heading: str, spec: str, text: str = "") -
     return [
         Column(name, heading, spec, text),
         Column(f"{name}_low", f"{heading} low", spec),
-        Column(f"{name}_high", f"{heading} high", spec, "" if text else INTERVAL_DESCRIPTION),
+        Column(
+            f"{name}_high",
+            f"{heading} high",
+            spec,
+            "" if "difference" in name else INTERVAL_DESCRIPTION,
+        ),
     ]
 
 
@@ -33,12 +40,12 @@ def build_score_table(
 ) -> Table:
     """Return the table of `scores`. `names` has each model's display name."""
     columns = [Column("model", "Model")]
-    columns += build_interval_columns(wording.metric, wording.metric_name, "z.3f")
+    columns += build_interval_columns(wording.metric, wording.metric_name, "z.3f", wording.scope)
     if baseline is not None:
         text = f"The paired difference from the best baseline ({names[baseline].lower()})."
         columns += build_interval_columns(f"{wording.metric}_difference", "Gain", "+z.3f", text)
-    pairs = zip(wording.classes, wording.stratum_names, strict=False)
-    class_aucs = [Column(f"auc_class_{key}", f"AUC, {name}", ".3f") for key, name in pairs]
+    pairs = zip(wording.class_auc_columns, wording.stratum_names, strict=False)
+    class_aucs = [Column(key, f"AUC, {name}", ".3f") for key, name in pairs]
     columns += [column for column in (*class_aucs, *OTHER_METRICS) if column.name in scores]
     data = scores.assign(model=scores["model"].map(names))
     return Table("Held-out scores", "scores.tsv", data, columns)

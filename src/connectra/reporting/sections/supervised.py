@@ -17,7 +17,11 @@ from connectra.reporting.sections.blocks import (
     select_significant,
 )
 from connectra.reporting.text.formatting import format_p_value
-from connectra.reporting.text.supervised import find_unbeaten_reference, order_classes
+from connectra.reporting.text.supervised import (
+    find_unbeaten_reference,
+    is_association_significant,
+    order_classes,
+)
 from connectra.reporting.text.supervised_methods import write_methods
 from connectra.reporting.text.targets import VIEW_NAMES, build_wording, get_model_name
 from connectra.results.schema.supervised import SupervisedData
@@ -47,8 +51,8 @@ def build_report(result: SupervisedData) -> Report:
     }
     if unbeaten:
         sections["Graphs"].append(
-            f"BrainGNN was no better than {unbeaten}, so its learned graphs describe the fitted "
-            "model and are no evidence about the brain."
+            f"BrainGNN was not significantly better than {unbeaten}, so its learned graphs "
+            "describe the fitted model and are no evidence about the brain."
         )
     for part in parts:
         regions = Regions(part.select_rows("atlas"))
@@ -89,6 +93,11 @@ def _introduce_regions(result: SupervisedData) -> str:
         "after correction for all regions and views. The test does not use the trained model. "
         "Pooling always keeps some regions, so how often it kept one is no measure of confidence."
     )
+    if not is_association_significant(result):
+        paragraph += (
+            " The omnibus test, which corrects over regions and connections together, is not "
+            "significant, so any that is listed below is exploratory."
+        )
     motion = findings.motion_column
     if motion and not any(motion in term for term in findings.adjusted):
         paragraph += f" The tests are not adjusted for head motion ({motion})."

@@ -2,6 +2,7 @@
 
 from connectra.reporting.text.common import describe_filters, describe_groups, summarize_sample
 from connectra.reporting.text.formatting import format_count, format_list
+from connectra.reporting.text.supervised import describe_unscored_scans
 from connectra.reporting.text.supervised_methods import ARCHITECTURES, describe_scoring, list_blocks
 from connectra.reporting.text.targets import TargetWording
 from connectra.results.schema.supervised import PredictionData, ScoringFindings
@@ -11,17 +12,24 @@ def get_scoring(result: PredictionData) -> tuple[ScoringFindings, TargetWording]
     """Return how `result` was scored, and the wording for its target."""
     scoring = result.findings.scoring
     assert scoring is not None
-    return scoring, TargetWording(scoring.target, scoring.classes)
+    return scoring, TargetWording(
+        scoring.target,
+        scoring.classes,
+        scoring.site_column,
+        scoring.adjusted,
+        scoring.has_centred_errors,
+    )
 
 
 def summarize_findings(result: PredictionData) -> list[str]:
     """Return the findings as sentences: the headline first and the sample last."""
     (scoring, wording), scores = get_scoring(result), result.scores.iloc[0]
-    rank = "better" if wording.is_above_chance(scores) else "no better"
+    rank = "better" if wording.is_above_chance(scores) else "not significantly better"
     return [
         f"On {format_count(scoring.scan_count, 'scan')}, the saved model was {rank} than chance at "
-        f"{wording.describe_task()} ({wording.format_score(scores, scoring.site_column)}).",
+        f"{wording.describe_task()} ({wording.format_score(scores)}).",
         wording.describe_errors(scores),
+        *describe_unscored_scans(wording, scores, scoring.scan_count),
         "The scores are a validation only if no scan of these subjects was used for training.",
         summarize_sample(result, scoring.adjusted),
     ]

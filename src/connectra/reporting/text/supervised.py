@@ -2,17 +2,25 @@
 
 from collections.abc import Iterator
 
+import pandas as pd
+
 from connectra.reporting.atlases import list_atlas_parts
 from connectra.reporting.sections.blocks import select_significant
 from connectra.reporting.text.common import summarize_sample
 from connectra.reporting.text.formatting import (
+    SIGNIFICANCE_LEVEL,
     format_count,
     format_estimate,
     format_interval,
     format_list,
     format_p_value,
 )
-from connectra.reporting.text.targets import build_wording, count_classes, get_model_name
+from connectra.reporting.text.targets import (
+    TargetWording,
+    build_wording,
+    count_classes,
+    get_model_name,
+)
 from connectra.results.schema.supervised import SupervisedData
 
 MAX_NAMED_REGIONS = 5
@@ -49,12 +57,21 @@ def find_unbeaten_reference(result: SupervisedData) -> str | None:
     return None
 
 
+def describe_unscored_scans(wording: TargetWording, scores: pd.Series, count: int) -> Iterator[str]:
+    """State how many of `count` predicted scans the primary metric covers, unless it is all."""
+    if (scored_count := scores.get("scored_count", count)) < count:
+        yield (
+            f"The {wording.metric_name} is based on {scored_count:,} of the {count:,} scans; the "
+            f"others have no scan with another value of {wording.column} to be compared with."
+        )
+
+
 def _write_headline(result: SupervisedData) -> str:
     row, wording = result.scores.set_index("model").loc["braingnn"], build_wording(result)
     task = wording.describe_task()
-    score = f"held-out {wording.format_score(row, result.findings.scored_site_column)}"
+    score = f"held-out {wording.format_score(row)}"
     if unbeaten := find_unbeaten_reference(result):
-        return f"BrainGNN was no better than {unbeaten} at {task} ({score})."
+        return f"BrainGNN was not significantly better than {unbeaten} at {task} ({score})."
     beaten = "chance"
     if result.findings.nuisance_difference:
         beaten = get_model_name(result, "motion_site").lower()
@@ -63,7 +80,7 @@ def _write_headline(result: SupervisedData) -> str:
             f"BrainGNN {wording.describe_task(is_past=True)} better than {beaten} and than the "
             f"best baseline ({score})."
         )
-    rank = "worse" if row[f"{wording.metric}_difference_high"] < 0 else "no better"
+    rank = "worse" if row[f"{wording.metric}_difference_high"] < 0 else "not significantly better"
     return (
         f"BrainGNN was {rank} than the best baseline at {task}, though better than {beaten} "
         f"({score})."
@@ -102,37 +119,49 @@ def _describe_validation(result: SupervisedData) -> Iterator[str]:
             f"The scores are those of the {format_count(count, 'scan')} with {options.holdout}; "
             f"every model was trained on the other {result.cohort.subjects - count:,}."
         )
-    rows = result.fold_scores.query("model == 'braingnn' and trial == 1")
-    if options.leave_out and f"{wording.metric}_low" in rows:
-        above = rows["fold"][rows[f"{wording.metric}_low"] > wording.chance].astype(str)
-        names = f" ({format_list(above)})" if len(above) else ""
+    scores = result.scores.set_index("model").loc["braingnn"]
+    yield from describe_unscored_scans(wording, scores, count or result.cohort.subjects)
+    if (above := result.findings.significant_folds) is not None:
+        names = f" ({format_list(above)})" if above else ""
         yield (
-            f"BrainGNN's interval is above chance in {len(above):,} of the {len(rows):,} left-out "
-            f"values of {options.leave_out}{names}."
+            f"After correction for their number, BrainGNN is significantly above chance in "
+            f"{len(above):,} of the {options.folds:,} left-out values of "
+            f"{options.leave_out}{names}."
         )
+
+
+def is_association_significant(result: SupervisedData) -> bool:
+    """Return whether the omnibus test, which corrects over regions and connections, rejects."""
+    p = result.findings.graph_difference_p
+    return p is not None and p <= SIGNIFICANCE_LEVEL
 
 
 def _describe_associations(result: SupervisedData) -> Iterator[str]:
     column, findings = result.options.target, result.findings
-    if findings.views:
-        names = [
-            part.qualify_text(region)
-            for part in list_atlas_parts(result)
-            for region in part.select_significant_regions()["region"]
-        ]
-        if names:
-            yield (
-                f"After family-wise correction, {len(names):,} of {len(result.regions):,} regions "
-                f"were associated with {column}: {format_list(names, MAX_NAMED_REGIONS)}."
-            )
-        else:
-            yield f"No region was associated with {column} after family-wise correction."
-    if findings.graph_difference_p is not None:
+    test = f"omnibus p = {format_p_value(findings.graph_difference_p)}"
+    if not is_association_significant(result):
+        yield f"The connectomes were not significantly associated with {column} ({test})."
+    else:
         edge_count = len(select_significant(result.graph_edges))
         yield (
-            "The test of all connections together gives p = "
-            f"{format_p_value(findings.graph_difference_p)}; {edge_count:,} of the directed "
-            "connections pass the family-wise correction."
+            f"The connectomes were associated with {column} ({test}); {edge_count:,} of the "
+            "directed connections pass the family-wise correction."
         )
+        yield from _describe_regions(result) if findings.views else ()
     if find_unbeaten_reference(result):
         yield "BrainGNN's kept regions and learned graphs are no evidence about the brain."
+
+
+def _describe_regions(result: SupervisedData) -> Iterator[str]:
+    names = [
+        part.qualify_text(region)
+        for part in list_atlas_parts(result)
+        for region in part.select_significant_regions()["region"]
+    ]
+    if names:
+        yield (
+            f"After family-wise correction, {len(names):,} of {len(result.regions):,} regions were "
+            f"associated with {result.options.target}: {format_list(names, MAX_NAMED_REGIONS)}."
+        )
+    else:
+        yield "No single region was significant after family-wise correction."

@@ -46,7 +46,10 @@ def describe_scoring(wording: TargetWording, blocks: list[str]) -> Iterator[str]
     scope = f" within {format_list(blocks)}" if blocks else ""
     if not wording.classes:
         yield f"The score r correlates predicted with observed values{scope}."
-        yield "R² compares the squared errors with those of the training mean."
+        if wording.adjusted:
+            yield "It is semi-partial, as the confounds were removed from the features only."
+        mean = "each site's training mean" if wording.site_column else "the training mean"
+        yield f"R² compares the squared errors with those of {mean}."
     elif len(wording.classes) == 2:
         yield f"The score is the area under the ROC curve (AUC){scope}."
     else:
@@ -171,10 +174,20 @@ def _describe_inference(result: SupervisedData) -> Iterator[str]:
         )
         return
     scans = "the training scans" if options.holdout else "all scans"
+    if findings.resampling == "permutations":
+        method = (
+            "a region by the covariance of the target with its prediction from the other scans, "
+            "and a connection by its partial correlation with the target. The target was permuted "
+            "among comparable scans"
+        )
+    else:
+        method = (
+            "a connection by its score statistic given the confounds, and a region by the sum of "
+            "its connections' squared scores. The signs of the residual target were flipped for "
+            "whole participants or groups"
+        )
     yield (
-        f"Regions and connections were tested in the views of {scans}, "
-        "not in the trained weights: a region by the covariance of the target with its prediction "
-        "from the other scans, and a connection by its partial correlation with the target. The "
-        f"target was permuted among comparable scans, {level} over views and regions, or views and "
-        "connections (Westfall and Young, 1993)."
+        f"Regions and connections were tested in the views of {scans}, not in the trained "
+        f"weights: {method}, {level} over views and regions, or views and connections (Westfall "
+        "and Young, 1993)."
     )

@@ -5,7 +5,11 @@ from dataclasses import dataclass
 import pandas as pd
 
 from connectra.reporting.text.formatting import format_interval, format_list
-from connectra.results.schema.supervised import ClassificationData, SupervisedData
+from connectra.results.schema.supervised import (
+    ClassificationData,
+    SupervisedData,
+    name_class_auc_columns,
+)
 
 MAX_CODE_LENGTH = 4  # a class name up to this length is a code, such as 1 or F
 MODEL_NAMES = {
@@ -37,10 +41,26 @@ VIEW_NAMES = {
 
 @dataclass(frozen=True)
 class TargetWording:
-    """The target `column` with its `classes` in the order of their codes; none if continuous."""
+    """The words for the target `column`.
+
+    Attributes
+    ----------
+    column : str
+    classes : list of str
+        In the order of their codes; empty for a continuous target.
+    site_column : str or None
+        Scans were compared within its levels.
+    adjusted : list of str
+        The terms that were removed from the features.
+    has_centred_errors : bool
+        Whether the errors omit each block's mean error.
+    """
 
     column: str
     classes: list[str]
+    site_column: str | None
+    adjusted: list[str]
+    has_centred_errors: bool
 
     @property
     def metric(self) -> str:
@@ -51,6 +71,17 @@ class TargetWording:
     def metric_name(self) -> str:
         """The display name of the primary metric."""
         return {0: "r", 2: "AUC"}.get(len(self.classes), "macro AUC")
+
+    @property
+    def scope(self) -> str:
+        """Sentences on what the primary metric leaves out; empty if it is a plain one."""
+        sentences = ["Scans are compared within a site only."] if self.site_column else []
+        if self.adjusted and not self.classes:
+            sentences.append(
+                f"For a model of the connectome r is semi-partial: {format_list(self.adjusted)} "
+                "was removed from its features, but not from the target."
+            )
+        return " ".join(sentences)
 
     @property
     def chance(self) -> float:
@@ -73,33 +104,49 @@ class TargetWording:
             len(self.classes), self.classes
         )
 
+    @property
+    def class_auc_columns(self) -> list[str]:
+        """The column of scores.tsv with each class's AUC against the rest."""
+        return name_class_auc_columns(self.classes)
+
     def describe_task(self, is_past: bool = False) -> str:
         """Return what a model does, as a gerund or in the past tense."""
         if not self.classes:
             return f"{'predicted' if is_past else 'predicting'} {self.column}"
-        verb, names = "told" if is_past else "telling", self.stratum_names
+        verb, names = "distinguished" if is_past else "distinguishing", self.stratum_names
         if len(names) == 2:
             return f"{verb} {names[1]} from {names[0]}"
-        return f"{verb} {format_list(names, 4)} apart"
+        return f"{verb} {format_list(names, 4)}"
 
     def is_above_chance(self, scores: pd.Series) -> bool:
         """Return whether the interval in `scores`, a row of scores.tsv, is above chance."""
         return bool(scores[f"{self.metric}_low"] > self.chance)
 
-    def format_score(self, scores: pd.Series, site_column: str | None = None) -> str:
+    def format_score(self, scores: pd.Series) -> str:
         """Format the primary metric of `scores`: 'AUC within sites 0.7, 95% CI 0.6 to 0.8'."""
-        scope = " within sites" if site_column else ""
-        return f"{self.metric_name}{scope} {format_interval(scores, self.metric)}"
+        is_semipartial = self.adjusted and not self.classes and scores.name not in NUISANCE_MODELS
+        name = "semi-partial r" if is_semipartial else self.metric_name
+        scope = " within sites" if self.site_column else ""
+        return f"{name}{scope} {format_interval(scores, self.metric)}"
 
     def describe_errors(self, scores: pd.Series) -> str:
         """Return a sentence on BrainGNN's other metrics in `scores`; empty if it has none."""
         if not self.classes:
+            reference = "each site's training mean" if self.site_column else "the training mean"
+            scope = " after removing each block's mean error" * self.has_centred_errors
+            partial = ""
+            if "r_partial" in scores:
+                partial = (
+                    f" With {format_list(self.adjusted)} also removed from {self.column}, the "
+                    f"partial r is {format_interval(scores, 'r_partial')}."
+                )
             return (
-                f"BrainGNN's mean absolute error is {format_interval(scores, 'mae', '.3g')}, and "
-                f"its R² is {format_interval(scores, 'r2')}."
+                f"BrainGNN's mean absolute error{scope} is "
+                f"{format_interval(scores, 'mae', '.3g')}, and its R² against {reference} is "
+                f"{format_interval(scores, 'r2')}.{partial}"
             )
         if len(self.classes) > 2:
-            aucs = scores[[f"auc_class_{name}" for name in self.classes]].astype(float)
+            aucs = scores.reindex(self.class_auc_columns).astype(float)
             pairs = zip(self.stratum_names, aucs, strict=True)
             parts = (f"{auc:.3f} for {name}" for name, auc in pairs if pd.notna(auc))
             return f"BrainGNN's AUC for one class against the rest is {format_list(parts)}."
@@ -113,7 +160,14 @@ class TargetWording:
 
 def build_wording(result: SupervisedData) -> TargetWording:
     """Return the wording for the target of `result`."""
-    return TargetWording(result.options.target, list(count_classes(result)))
+    findings, classes = result.findings, list(count_classes(result))
+    return TargetWording(
+        result.options.target,
+        classes,
+        findings.scored_site_column,
+        findings.adjusted,
+        findings.has_centred_errors,
+    )
 
 
 def count_classes(result: SupervisedData) -> dict[str, int]:

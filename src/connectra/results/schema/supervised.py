@@ -56,6 +56,8 @@ class SupervisedFindings(Struct, frozen=True, kw_only=True):
     significant_folds: list[str] | None = None
     holdout_count: int = 0  # scans that `holdout` selected
     atlases: dict[str, int] = {}  # the region count by atlas name; empty for one atlas
+    resampling: str = "sign flips"  # of the tests of regions and edges
+    has_centred_errors: bool = False  # whether `mae` and `r2` omit each block's mean error
     # Empty in format 1, which had no views, another regional model and no test of regions.
     views: list[str] = []
     view_shares: dict[str, float] = {}  # of the saved regional model's prediction
@@ -102,6 +104,7 @@ class ScoringFindings(Struct, frozen=True, kw_only=True):
     adjusted: list[str]
     site_column: str | None  # scans are compared within its levels
     length_bin_count: int
+    has_centred_errors: bool = False  # whether `mae` and `r2` omit each block's mean error
 
 
 class PredictionFindings(Struct, frozen=True, kw_only=True, omit_defaults=True):
