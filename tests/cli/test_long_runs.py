@@ -224,6 +224,32 @@ def test_insufficient_memory_is_rejected_before_any_work(
     assert "GB of memory" in capsys.readouterr().err
 
 
+# One item runs out of memory while another never finishes.
+OUT_OF_MEMORY_SCRIPT = """
+import threading
+from connectra import cli
+from connectra._utils.parallel import Runner
+
+def run_item(barrier, item):
+    barrier.wait()
+    if item:
+        raise MemoryError
+    threading.Event().wait()
+
+@cli.app.command()
+def fail():
+    Runner(2).map(run_item, threading.Barrier(2), [0, 1], label="Items")
+
+cli.main()
+"""
+
+
+def test_failed_run_does_not_wait_for_running_items():
+    with start_python("-c", OUT_OF_MEMORY_SCRIPT, "fail", stderr=subprocess.PIPE) as process:
+        assert "ran out of memory" in process.communicate(timeout=TIMEOUT_SECONDS)[1]
+    assert process.returncode == 2
+
+
 LOOPBACK = ["--host=127.0.0.1", "--no-dashboard", "--dashboard-address=127.0.0.1:0"]
 
 

@@ -38,6 +38,10 @@ def test_suggested_target_is_accepted(tmp_path, capsys, command, values):
 
     data = write_study(tmp_path / "new", values, 1)
     output = tmp_path / "prediction"
-    assert run_command(["predict", str(tmp_path / "fit"), *data, *remedy, "-o", str(output)]) == 0
+    arguments = ["predict", str(tmp_path / "fit"), *data, "-o", str(output)]
+    if command == "decode":
+        assert run_command([*arguments, "--target", "the trait"]) == 2
+        assert "400 for participant_id new-0" in capsys.readouterr().err
+    assert run_command([*arguments, *remedy]) == 0
     observed = load_result(output).predictions["observed" if command == "decode" else "label"]
     np.testing.assert_allclose(observed.astype(float), values)

@@ -98,5 +98,8 @@ def main() -> None:
     # Escape characters that the terminal's encoding lacks instead of raising.
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     status = run_command(sys.argv[1:])
+    if status:  # sys.exit would wait for the work items that other threads are still running
+        sys.stdout.flush()
+        os._exit(status)
     gc.freeze()  # Skips the final collection, which would traverse every imported module.
     sys.exit(status)

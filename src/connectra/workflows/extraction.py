@@ -123,7 +123,10 @@ def stage_series(
     region_table, notes = _name_regions(atlas_image, regions)
     images = find_images([bold] if isinstance(bold, str | Path) else bold, atlas_image.path)
     check_scans(len(images), "The list of images")
-    stems = {name: build_series_path(name, atlas_image.path) for name in derive_scan_names(images)}
+    # The image of every DiFuMo size is called maps.nii.gz, so its name gives the label.
+    is_unnamed = is_atlas_name(atlas) and atlas_image.path.name.startswith("maps.")
+    label_path = Path(str(atlas).casefold()) if is_unnamed else atlas_image.path
+    stems = {name: build_series_path(name, label_path) for name in derive_scan_names(images)}
     files = [stem + extension for stem in stems.values() for extension in (".tsv", ".json")]
     check_path_conflicts(directory.path, [DESCRIPTION_FILE, *files])
     logger.info("Images found: %d. Regions in %s: %d.", len(images), atlas, len(region_table))

@@ -102,6 +102,17 @@ def test_difumo_coordinates_are_peaks(cache_directory):
     ]
 
 
+def test_extracted_series_are_named_after_the_difumo_size(monkeypatch, tmp_path):
+    maps = np.stack([LABELS <= 50, LABELS > 50], axis=-1).astype(np.float32)
+    dataset = {"maps": save_image(tmp_path / "maps.nii.gz", maps), "labels": ["A", "B"]}
+    monkeypatch.setattr("nilearn.datasets.fetch_atlas_difumo", lambda **_: dataset)
+    values = np.random.default_rng(0).normal(100, 1, (4, 5, 5, 120)).astype(np.float32)
+    bold = save_image(tmp_path / "bold" / "sub-01_bold.nii", values)
+    extract(bold, "DiFuMo-128", tmp_path / "output", tr=2, confounds="none", jobs=1)
+    (path,) = (tmp_path / "output").rglob("*_timeseries.tsv")
+    assert path.name == "sub-01_seg-difumo128_timeseries.tsv"
+
+
 def test_msdl_has_its_own_coordinates(cache_directory):
     directory = cache_directory / "msdl_atlas" / "MSDL_rois"
     image = save_image(directory / "msdl_rois.nii", np.ones((2, 2, 2, 1), np.float32))

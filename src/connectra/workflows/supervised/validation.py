@@ -14,8 +14,8 @@ from connectra.design.columns import (
     find_column,
     has_column,
     is_missing,
-    parse_variable,
 )
+from connectra.design.target_columns import parse_numeric_target
 from connectra.evaluation.metrics import build_error_tables, build_score_table
 from connectra.evaluation.residuals import build_residual_columns
 from connectra.exceptions import InputError
@@ -112,7 +112,7 @@ def _read_target(
     if "classes" in config.target:
         codes = encode_levels(find_column(table, column), config.target["classes"])
         return codes >= 0, codes[codes >= 0]
-    values = parse_variable(table, column)
+    values = parse_numeric_target(table, column)
     if not pd.api.types.is_numeric_dtype(values):
         raise InputError(f"Column '{column}' holds text, and the model predicts a number.")
     return values.notna().to_numpy(), values.dropna().to_numpy()
