@@ -28,6 +28,7 @@ def time_trials(architecture: str, directory: Path) -> None:
         np.save(series / name, scan)
     pd.DataFrame({"label": truth.labels}, ids).to_csv(table)
     options = ["--participants", table, "--target", "label", "--positive", 1, *PROTOCOL]
+    options += ["--device", "cuda"]
     seconds, _ = time_command(
         ["classify", series, *options, "--architecture", architecture, "-o", output]
     )

@@ -35,7 +35,8 @@ def test_fit_many_on_cuda_matches_cpu_fits(truth, architecture, monkeypatch):
 
 @each_architecture
 def test_cuda_model_learns_and_predicts_equally_on_cpu(truth, architecture):
-    model = BrainGNN(architecture, 20, 0).fit(truth.series[:128], truth.labels[:128])
+    model = BrainGNN(architecture, 20, 0, device="cuda")
+    model.fit(truth.series[:128], truth.labels[:128])
     moved, new = BrainGNN.from_data(*model.to_data(), device="cpu"), truth.series[128:]
     assert roc_auc_score(truth.labels[128:], model.decision_function(new)) > 0.9
     assert_allclose(moved.predict_proba(new), model.predict_proba(new), atol=1e-4)
@@ -45,6 +46,8 @@ def test_cuda_model_learns_and_predicts_equally_on_cpu(truth, architecture):
 def test_classify_on_cuda_is_independent_of_jobs(truth, architecture):
     cohort = Cohort(list(truth.series), participants=pd.DataFrame({"label": truth.labels}))
     options = {"architecture": architecture, "folds": 6, "trials": 3, "max_epochs": 3}
-    one, many = (classify(cohort, "label", 1, jobs=jobs, **options) for jobs in (1, 4))
+    one, many = (
+        classify(cohort, "label", 1, jobs=jobs, device="cuda", **options) for jobs in (1, 4)
+    )
     assert one.run["options"]["device"] == "cuda"
     pd.testing.assert_frame_equal(one.predictions, many.predictions, check_exact=True)

@@ -10,6 +10,7 @@ from connectra._utils.parallel import Runner
 from connectra.braingnn import encoder, tangent, training
 from connectra.braingnn.device import resolve_device
 from connectra.braingnn.layers import Dense
+from connectra.exceptions import InputError
 from connectra.simulate.cohorts import planted_cohort
 from connectra.targets.binary import BinaryTarget
 
@@ -128,8 +129,10 @@ def test_select_training_dtype_needs_no_onednn_operator(monkeypatch):
     assert encoder.select_training_dtype(torch.device("cpu")) == torch.float32
 
 
-@pytest.mark.parametrize(("is_usable", "expected"), [(True, "cuda"), (False, "cpu")])
-def test_default_device_is_cuda_only_if_the_gpu_is_usable(monkeypatch, is_usable, expected):
+def test_cuda_is_opt_in_and_requires_usable_gpu(monkeypatch):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: is_usable)
-    assert resolve_device(None).type == expected
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    assert (resolve_device(None).type, resolve_device("cuda").type) == ("cpu", "cuda")
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    with pytest.raises(InputError, match="no device 'cuda'"):
+        resolve_device("cuda")

@@ -3,7 +3,12 @@ import pytest
 from scipy.special import expit
 from sklearn.metrics import balanced_accuracy_score, brier_score_loss, roc_auc_score
 
-from connectra.evaluation.metrics import collect_held_out, score_folds, score_models
+from connectra.evaluation.metrics import (
+    collect_held_out,
+    find_significant_folds,
+    score_folds,
+    score_models,
+)
 from connectra.evaluation.splits import Fold, Labels, make_folds
 
 BASELINES = ("svm", "logistic_pearson", "logistic_tangent")
@@ -149,3 +154,13 @@ def test_single_class_blocks_do_not_narrow_intervals():
     actual = compute_scores(labels, make_single_fold(206), [0.1 + 0.8 * y])
     expected = compute_scores(Labels(y[:6]), make_single_fold(6), [0.1 + 0.8 * y[:6]])
     np.testing.assert_allclose(actual.auc_low, expected.auc_low)
+
+
+def test_significant_left_out_sites_are_corrected_for_their_number():
+    y, sites = np.arange(600) % 2, np.arange(600) // 40
+    folds = make_folds(Labels(y), leave_out=sites)
+    shifts = [3.0, 1.0] + [0.0] * 13
+    predictions = [draw_probabilities(y[:40], 1, shift) for shift in shifts]
+    scores = score_folds(Labels(y), folds, {"model": predictions})
+    assert scores.query("auc_low > 0.5").fold.tolist() == [0, 1]
+    assert find_significant_folds(Labels(y), folds, predictions) == ["0"]

@@ -42,7 +42,9 @@ def test_stored_model_reproduces_predictions(version, name):
     participants = pd.read_csv(directory / "people.csv")
     with np.load(directory / "predictions.npz") as saved:
         series, expected = saved["series"], saved[name]
-    if name == "regress":  # the stored predictions are those of the shrunk connectomes
+    if (
+        name == "regress" and version < 3
+    ):  # the stored predictions are those of the shrunk connectomes
         expected = expected / (1 - load_result(directory / name).cohort.shrinkage)
     data = Cohort(list(series), participants=participants)
     if name == "decode":

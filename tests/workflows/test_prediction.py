@@ -30,7 +30,7 @@ def fit_classifier(cohort, **options):
 
 @pytest.fixture(scope="module")
 def result():
-    return fit_classifier(Cohort(FRAMES[:30], None, TABLE[:30]), adjust="age")
+    return fit_classifier(Cohort(FRAMES[:30], None, TABLE[:30]), adjust="I(age)")
 
 
 @pytest.fixture(scope="module")

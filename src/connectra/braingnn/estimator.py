@@ -73,7 +73,7 @@ class BrainGNN(ClassifierMixin, BaseBrainGNN):
         The shrinkage intensity of the ``tangent`` view ("regional" only). The default is the
         median Ledoit-Wolf intensity of the training series, or 0.05 for matrices.
     device : str, optional
-        "cpu", "cuda" or "cuda:N". The default is CUDA if it is available.
+        "cpu", "cuda" or "cuda:N". The default is the CPU.
 
     Attributes
     ----------

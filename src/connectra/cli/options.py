@@ -32,9 +32,7 @@ Overwrite = Annotated[bool, _execution("--overwrite", help="Replace finished res
 Seed = Annotated[int, _execution(metavar="N", help="Random seed.", min=0)]
 Jobs = Annotated[int | None, _execution(metavar="N", help="Number of cores (default: all).")]
 Scheduler = Annotated[str | None, _execution(metavar="ADDRESS", help="Run on this Dask scheduler.")]
-Device = Annotated[
-    str | None, _execution(metavar="NAME", help="cpu or cuda (default: cuda if available).")
-]
+Device = Annotated[str | None, _execution(metavar="NAME", help="cpu or cuda (default: cpu).")]
 
 
 def _build_option(metavar: str, text: str) -> Any:

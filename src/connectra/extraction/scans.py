@@ -7,13 +7,14 @@ import nibabel
 import numpy as np
 
 from connectra.data.exclusions import ExclusionCode
+from connectra.data.limits import MAX_TR, MIN_TR
 from connectra.exceptions import InputError
 from connectra.extraction.cleaning import estimate_degrees_of_freedom
 from connectra.extraction.confounds import ConfoundsTable
 from connectra.extraction.parcels import Grid
 from connectra.extraction.paths import find_brain_mask
 from connectra.extraction.settings import ExtractionSettings
-from connectra.io.discovery.sidecars import MAX_TR, MIN_TR, find_recorded_repetition_time
+from connectra.io.discovery.sidecars import find_recorded_repetition_time
 from connectra.io.readers.motion import DISPLACEMENT
 from connectra.io.readers.nifti import open_image
 from connectra.io.readers.raw_scan import translate_read_errors

@@ -3,8 +3,8 @@
 import sys
 from dataclasses import dataclass
 
+from connectra.data.limits import MAX_TR, MIN_TR
 from connectra.exceptions import InputError
-from connectra.io.discovery.sidecars import MAX_TR, MIN_TR
 from connectra.io.readers.motion import ROTATIONS, TRANSLATIONS
 
 _FRACTION_RANGE = (0, 1, "a fraction up to 1")

@@ -41,7 +41,7 @@ def predict(
     jobs : int, optional
         The number of cores for a `regress` model. By default, all.
     device : {"cpu", "cuda"}, optional
-        The device for BrainGNN. By default "cuda" if it is available.
+        The device for BrainGNN. By default "cpu".
 
     Returns
     -------

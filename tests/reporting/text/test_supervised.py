@@ -25,10 +25,10 @@ def test_headline_is_negative_unless_motion_and_site_are_beaten(make_classificat
     result = add_nuisance_model(make_classification(3, auc=0.85, gain=0.2), 0.05)
     sentences = result.summary()
     assert sentences[:2] == [
-        "BrainGNN was not significantly better than motion and site alone at distinguishing patient from control "
-        "(held-out AUC within sites 0.850, 95% CI 0.750 to 0.950).",
-        "A model of motion and site alone (mean_fd and centre) has AUC 0.600, 95% CI 0.500 to "
-        "0.700; BrainGNN's difference from it is +0.050, 95% CI -0.050 to +0.150.",
+        "BrainGNN was not significantly better than motion and site alone at distinguishing "
+        "patient from control (held-out AUC within sites 0.850, 95% CI 0.750 to 0.950).",
+        "A model of motion and site alone (mean_fd and centre) has AUC within sites 0.600, 95% CI "
+        "0.500 to 0.700; BrainGNN's difference from it is +0.050, 95% CI -0.050 to +0.150.",
     ]
     assert sentences[-2].endswith("no evidence about the brain.")
     html = render_report(result)
@@ -39,8 +39,8 @@ def test_headline_is_negative_unless_motion_and_site_are_beaten(make_classificat
 def test_headline_names_only_the_nuisances_present(make_classification):
     result = add_nuisance_model(make_classification(auc=0.85, gain=0.2), 0.25, site=None)
     assert result.summary()[0] == (
-        "BrainGNN distinguished patient from control better than motion alone and than the best baseline "
-        "(held-out AUC 0.850, 95% CI 0.750 to 0.950)."
+        "BrainGNN distinguished patient from control better than motion alone and than the best "
+        "baseline (held-out AUC 0.850, 95% CI 0.750 to 0.950)."
     )
 
 
@@ -68,7 +68,7 @@ def test_findings_report_predictive_confounds(make_classification):
         (
             0.85,
             0.2,
-            "BrainGNN distinguished patient from control better than chance and than the best",
+            "BrainGNN distinguished patient from control better than chance and than",
         ),
     ],
 )

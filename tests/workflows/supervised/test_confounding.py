@@ -44,7 +44,7 @@ def truncate_series(lengths):
 
 def test_site_is_removed_by_default_and_none_overrides():
     cohort = build_cohort(PLANTED.series, dx=CONFOUNDED_Y, SITE_ID=SITES)
-    default, overridden = run_classify(cohort), run_classify(cohort, site="none")
+    default, overridden = run_classify(cohort, trials=3), run_classify(cohort, site="none")
     assert (get_scores(overridden).auc_low > 0.5).all()
     assert overridden.findings.graph_difference_p < 0.05 < default.findings.graph_difference_p
     scores = get_scores(default)

@@ -118,3 +118,45 @@ def test_motion_as_the_target_is_not_its_own_nuisance_predictor(study):
     study.table["mean_fd"] = study.table["score"] / 100
     result = decode(study.build_cohort(), "mean_fd", folds=2, max_epochs=1, jobs=1)
     assert "motion_site" not in result.scores["model"].tolist()
+
+
+def test_predictions_and_errors_are_on_the_scale_of_each_site(study):
+    offsets = study.table.city.map({"Lima": 0, "Oslo": 100, "Pune": 300})
+    study.table["score"] += offsets
+    result = study.run_analysis("score", site="city", holdout="release == 'second'")
+    rows = result.predictions.join(study.table.set_index("participant_id").city, "participant_id")
+    errors = rows.residual.abs().groupby(rows.model, sort=False).mean()
+    np.testing.assert_allclose(result.scores.mae, errors)
+    assert errors.max() < 15
+    assert f"mean absolute error is {errors['braingnn']:.3g}," in " ".join(result.summary())
+    own = rows.query("model == 'braingnn'")
+    site_means = own.city.map(study.table.query("release == 'first'").groupby("city").score.mean())
+    r2 = 1 - (own.residual**2).sum() / ((own.observed - site_means) ** 2).sum()
+    assert result.scores.r2[0] == pytest.approx(r2)
+    new = predict(result, study.build_cohort().filter("release == 'second'"))
+    np.testing.assert_allclose(new.predictions.predicted, own.predicted, rtol=1e-5)
+
+
+def test_adjusted_r_is_labelled_semipartial_beside_partial_r(study):
+    study.table["score"] += 2 * study.table.age
+    result = study.run_analysis("score", adjust="I(age)", holdout="release == 'second'")
+    rows = result.predictions.query("model == 'braingnn'").merge(study.table, on="participant_id")
+    precision = np.linalg.inv(rows[["observed", "predicted", "age"]].cov())
+    scores = result.scores.set_index("model")
+    expected = -precision[0, 1] / np.sqrt(precision[0, 0] * precision[1, 1])
+    assert scores.r_partial["braingnn"] == pytest.approx(expected)
+    assert np.isnan(scores.r_partial["confounds"])
+    assert "held-out semi-partial r " in result.summary()[0]
+    assert f"partial r is {expected:.3f}" in " ".join(result.summary())
+
+
+def test_classes_named_like_interval_bounds_have_distinct_columns(study):
+    names = {"medium": "ASD", "low": "ASD_low", "high": "ASD_high"}
+    study.table["grade"] = study.table.grade.map(names)
+    result = study.run_analysis("grade", holdout="release == 'second'")
+    rows, scores = result.predictions.query("model == 'braingnn'"), result.scores.iloc[0]
+    for name, column in {"ASD": "ASD", "ASD_low": "ASD_low_", "ASD_high": "ASD_high_"}.items():
+        auc = roc_auc_score(rows.label == name, rows[f"probability_{name}"])
+        low, value, high = (scores[f"auc_class_{column}{end}"] for end in ("_low", "", "_high"))
+        assert low < value == pytest.approx(auc)
+        assert value <= high

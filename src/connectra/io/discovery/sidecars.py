@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from connectra.data.exclusions import Exclusion, ExclusionCode
+from connectra.data.limits import MAX_TR, MIN_TR
 from connectra.exceptions import InputError
 from connectra.io.discovery import acquisitions
 from connectra.io.discovery.file_names import ScanEntry
@@ -21,7 +22,6 @@ from connectra.results.tsv import unescape_cell
 
 HASH_SUFFIX = re.compile(r"_hash-[\w+]+$")  # appended to labels by XCP-D's multiverse layout
 # In seconds. A repetition time outside this range is in another unit.
-MIN_TR, MAX_TR = 0.05, 30.0
 # In mm. By default, ABCD-BIDS excludes volumes above this displacement from its regression.
 MOTION_MASK_THRESHOLD = 0.3
 _SERIES_FILE = r"(^|_)timeseries\.|^ROISignals_|\.ptseries\.nii$|\.netts$"

@@ -66,8 +66,8 @@ def plot_left_out_scores(result: SupervisedData) -> Figure:
     panel = plot_intervals("scores", f"BrainGNN by {column}", labels, rows, wording, None, 12)
     caption = (
         f"Each row is one value of {column}, predicted by a model that was trained on all the "
-        f"others, with its uncorrected 95% interval; the largest are first, at most {MAX_NAMED_FOLDS}. A row "
-        "has no interval if too few of its scans can be compared."
+        f"others, with its uncorrected 95% interval; the largest are first, at most "
+        f"{MAX_NAMED_FOLDS}. A row has no interval if too few of its scans can be compared."
     )
     return Figure("left-out", f"Each left-out {column}", caption, [panel])
 

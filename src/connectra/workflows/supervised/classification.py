@@ -101,7 +101,7 @@ def classify(
     scheduler : str, optional
         The address of a Dask scheduler on which to run the folds.
     device : {"cpu", "cuda"}, optional
-        By default "cuda" if it is available.
+        By default "cpu".
     checkpoints : path, optional
         A directory in which to store finished folds, so that a restart skips them.
     progress : bool

@@ -152,18 +152,26 @@ def get_offsets(table: pd.DataFrame, config: ModelConfig) -> np.ndarray | int:
     return get_site_offsets(config.site_offsets, match_sites(table, config))
 
 
+def build_new_covariates(table: pd.DataFrame, config: ModelConfig) -> np.ndarray:
+    """Return the columns (n_scans, n_columns) of the model's adjustment formula."""
+    sites, site_names = (
+        match_sites(table, config),
+        config.confounds.sites if config.confounds else [],
+    )
+    return build_covariates(config.recipe, table, config.site_column, sites, site_names)
+
+
 def build_confounds(cohort: Cohort, config: ModelConfig) -> np.ndarray:
     """Return the confounds (n_scans, n_confounds) of new scans."""
     table, summary = cohort.participants, config.confounds
-    sites, site_names = match_sites(table, config), summary.sites if summary else []
     try:
-        covariates = build_covariates(config.recipe, table, config.site_column, sites, site_names)
+        covariates, sites = build_new_covariates(table, config), match_sites(table, config)
         if summary is None:
             return covariates
         lengths = None
         if summary.length_range is not None:
             lengths = np.full(len(cohort), np.nan) if cohort.lengths is None else cohort.lengths
-        matrix = build_confound_matrix(covariates, sites, site_names, lengths)
+        matrix = build_confound_matrix(covariates, sites, summary.sites, lengths)
         return summary.adapt_matrix(matrix, sites)
     except InputError as error:
         terms = format_truncated_list([":".join(term) for term in config.recipe], 10)

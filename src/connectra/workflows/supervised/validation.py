@@ -24,7 +24,11 @@ from connectra.targets.base import Target
 from connectra.targets.estimates import HeldOut
 from connectra.workflows.supervised.blocks import drop_column, find_validation_blocks
 from connectra.workflows.supervised.holdout import select_rows
-from connectra.workflows.supervised.saved_model import ModelConfig, build_confounds, get_offsets
+from connectra.workflows.supervised.saved_model import (
+    ModelConfig,
+    build_new_covariates,
+    get_offsets,
+)
 
 
 @dataclass
@@ -175,7 +179,7 @@ def _score_scans(
         folds=np.zeros_like(rows),
         blocks=blocks.codes,
         null_predictions=np.array([config.null_prediction] * len(y)) + get_offsets(table, config),
-        confounds=build_confounds(cohort, config) if config.recipe else None,
+        confounds=build_new_covariates(table, config) if config.recipe else None,
     )
     if not held_out.is_scorable:
         raise InputError(

@@ -77,8 +77,8 @@ def evaluate_models(task: Task[AnalysisT], sample: Sample, execution: Execution)
     options, start_time = sample.options, perf_counter()
     confounds, nuisances = sample.build_confounds(), sample.build_nuisances()
     if task.corrects_residuals:
-        matrix = confounds.matrix if confounds and options.adjust else None
-        labels = replace(sample.labels, sites=sample.structure.sites, confounds=matrix)
+        covariates = nuisances.get("confounds")
+        labels = replace(sample.labels, sites=sample.structure.sites, confounds=covariates)
         sample = replace(sample, labels=labels)
     folds = _make_folds(sample, cross_validates=task.corrects_residuals or not options.holdout)
     _check_scored_scans(sample, folds[-1:] if options.holdout else folds[:-1])
