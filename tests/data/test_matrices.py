@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from sklearn.covariance import shrunk_covariance
 
-from connectra import Cohort, InputError, to_fisher
+from connectra import Cohort, InputError, load_cohort, to_fisher
 
 DIAGONAL = np.eye(12, dtype=bool)
 
@@ -136,3 +136,25 @@ def test_invalid_regions_are_excluded(correlations, convert, fill_value):
     assert cohort.exclusions["name"].tolist() == ["4", "6"]
     expected = np.delete(np.delete(np.delete(correlations, 5, 0), 3, 1), 3, 2)
     np.testing.assert_allclose(cohort.networks, expected)
+
+
+@pytest.mark.parametrize("convert", [convert_to_covariance, convert_to_fisher_z])
+@pytest.mark.parametrize("fill_value", [0, np.nan])
+def test_one_triangle_is_mirrored(correlations, tmp_path, convert, fill_value):
+    correlations[0, 0, 1] = correlations[0, 1, 0] = 0  # a rounded edge is not padding
+    matrices = np.where(np.tri(12, k=-1), fill_value, convert(correlations))
+    np.save(tmp_path / "stack.npy", matrices)
+    for cohort in (Cohort(networks=matrices), load_cohort(tmp_path)):
+        np.testing.assert_allclose(cohort.correlations, correlations, atol=1e-12)
+
+
+@pytest.mark.parametrize("is_symmetric", [False, True])
+@pytest.mark.parametrize("options", [{}, {"orientation": "time-by-regions"}, {"kind": "fisher-z"}])
+def test_streamline_counts_are_refused(tmp_path, is_symmetric, options):
+    rng = np.random.default_rng(0)
+    means = np.exp(rng.normal(4, 2, (20, 20)))
+    counts = rng.poisson((means + means.T) * rng.uniform(0.3, 1.7, (4, 20, 20)))
+    for index, matrix in enumerate(counts + counts.mT if is_symmetric else counts):
+        np.save(tmp_path / f"sub-{index}.npy", matrix)
+    with pytest.raises(InputError, match=r"sub-0\.npy .* streamline counts"):
+        load_cohort(tmp_path, **options)

@@ -182,3 +182,22 @@ def test_shape_error_names_the_outlying_file(study, data_directory, save_scans, 
     save_scans(study.ids, [*study.series[1:], outliers[fault]])
     with pytest.raises(InputError, match=r"sub-24\.npy"):
         load_cohort(data_directory)
+
+
+@pytest.mark.parametrize("shape", [(40, 90), (90, 40), (60, 60)])
+@pytest.mark.parametrize("is_transposed", [False, True])
+@pytest.mark.parametrize("scan_count", [1, 6])
+def test_baseline_per_region_orients_raw_intensities(
+    study, data_directory, save_scans, assert_series_equal, shape, is_transposed, scan_count
+):
+    rng = np.random.default_rng(0)
+    series = rng.normal(0, 10, (scan_count, *shape)) + rng.uniform(600, 1000, shape[1])
+    save_scans(study.ids, series.mT if is_transposed else series)
+    assert_series_equal(load_cohort(data_directory), series)
+
+
+def test_global_signal_is_not_a_baseline(study, data_directory, save_scans, assert_series_equal):
+    rng = np.random.default_rng(0)
+    series = 10_000 + rng.normal(0, 10, (3, 90, 12)) + rng.normal(0, 40, (3, 90, 1))
+    save_scans(study.ids, series)
+    assert_series_equal(load_cohort(data_directory), series)

@@ -18,6 +18,7 @@ MIN_WITHIN_PARCEL_CORRELATION = 0.02
 # fraction of the largest eigenvalue, and down to this absolute value.
 MAX_NEGATIVE_EIGENVALUE_RATIO = 0.05
 MIN_ACCEPTED_EIGENVALUE = -0.25
+_MIN_PAIR_COUNT = 10
 
 
 def is_matrix(values: np.ndarray) -> bool:
@@ -26,7 +27,9 @@ def is_matrix(values: np.ndarray) -> bool:
         return False
     diagonal = np.diagonal(values)
     is_conventional = ~np.isfinite(diagonal) | (diagonal == 0) | (np.abs(diagonal - 1) < 0.005)
-    return bool(is_conventional.all()) or _is_nearly_symmetric(values)
+    if is_conventional.all() or _is_nearly_symmetric(values):
+        return True
+    return _is_triangular(values) or _are_triangles_correlated(values)
 
 
 def are_matrices(scans: Sequence[Scan], kind: str | None) -> bool:
@@ -75,7 +78,7 @@ def convert_to_correlations(
     Parameters
     ----------
     matrices : ndarray of shape (n_scans, n_regions, n_regions)
-        Correlations, their arctanh, or covariances.
+        Correlations, their arctanh, or covariances. If all have only one triangle, it is mirrored.
     is_invalid : ndarray of bool of shape (n_scans, n_regions)
         The result of `find_invalid_regions`.
     kind : {"correlation", "fisher-z", "covariance"} or None
@@ -88,6 +91,10 @@ def convert_to_correlations(
     str
         The kind of value that `matrices` held.
     """
+    if kind != "covariance":
+        _check_not_counts(matrices, sources)
+    if all(map(_is_triangular, matrices)):
+        _mirror_triangles(matrices)
     diagonals = np.einsum("nkk->nk", matrices)
     patterns = _classify_diagonals(diagonals, is_invalid)
     if kind is None:
@@ -167,8 +174,9 @@ def _check_fisher_z_range(matrices: np.ndarray, sources: Sequence[str]) -> None:
         index = int(large_fractions.argmax())
         raise InputError(
             f"{sources[index]} reaches {np.nanmax(np.abs(matrices[index])):.3g}, too large for "
-            "correlations or their arctanh. Rescaled z statistics (FSLNets, HCP netmats) cannot be "
-            "converted to correlations. Pass the series, or unscaled matrices with `kind`.",
+            "correlations or their arctanh. Rescaled z statistics (FSLNets, HCP netmats) and "
+            "structural weights cannot be converted to correlations. Pass the series, or unscaled "
+            "matrices with `kind`.",
             "kind",
         )
 
@@ -180,6 +188,46 @@ def _is_nearly_symmetric(values: np.ndarray) -> bool:
     if np.allclose(lower, upper, rtol=ROUNDING_TOLERANCE, atol=0):
         return True
     return bool(np.abs(lower - upper).mean() < 0.1 * np.abs(lower - lower.mean()).mean())
+
+
+def _are_triangles_correlated(values: np.ndarray) -> bool:
+    """Return whether a square array is symmetric up to noise, as probabilistic tractography is."""
+    rows, columns = np.tril_indices(len(values), -1)
+    pairs = np.nan_to_num([values[rows, columns], values[columns, rows]]).astype(np.float64)
+    pairs = np.sign(pairs) * np.log1p(np.abs(pairs))  # counts span orders of magnitude
+    if len(rows) < _MIN_PAIR_COUNT or not pairs.std(axis=1).all():
+        return False
+    # For a square series, the correlation has a standard error of 1 / sqrt(n_pairs).
+    significant = 0 if _are_counts(values) else 5 / np.sqrt(len(rows))
+    return bool(np.corrcoef(pairs)[0, 1] > max(0.5, significant))
+
+
+def _is_triangular(values: np.ndarray) -> bool:
+    """Return whether each edge is zero or NaN on one side of the diagonal, in any region order."""
+    is_edge = (values != 0) & ~np.isnan(values) & ~np.eye(len(values), dtype=bool)
+    return not (is_edge & is_edge.T).any()
+
+
+def _mirror_triangles(matrices: np.ndarray) -> None:
+    for matrix in matrices:
+        # The other of NaN and zero is a value: a missing edge, or a rounded one.
+        is_missing = np.isnan(matrix)
+        is_padding = is_missing if (is_missing != is_missing.T).mean() > 0.25 else matrix == 0
+        matrix[is_padding] = matrix.T[is_padding]
+
+
+def _are_counts(values: np.ndarray) -> bool:
+    values = values[np.isfinite(values)]
+    return bool(((values >= 0) & (values == np.floor(values))).all() and (values > 1).any())
+
+
+def _check_not_counts(matrices: np.ndarray, sources: Sequence[str]) -> None:
+    if _are_counts(matrices[0]) and _are_counts(matrices[-1]):
+        raise InputError(
+            f"{sources[0]} is a matrix of whole numbers up to {np.nanmax(matrices[0]):.0f}, such "
+            "as the streamline counts of a structural connectome. They cannot be converted to "
+            "correlations. Pass functional series or correlation matrices."
+        )
 
 
 def _classify_diagonals(diagonals: np.ndarray, is_invalid: np.ndarray) -> np.ndarray:

@@ -14,6 +14,9 @@ _MIN_AUTOCORRELATION_DIFFERENCE = 0.2
 # Among 500,000 pairs, a normal z-score exceeds this with a probability of about 1e-6.
 _MIN_PAIR_Z_SCORE = 7
 _MAX_PAIR_AXIS_LENGTH = 1000
+# The spread of the regions' baselines, relative to their level and to the temporal fluctuation.
+_MIN_BASELINE_VARIATION = 0.01
+_MIN_BASELINE_RATIO = 2
 
 
 def sample_values(scans: Sequence[Scan]) -> list[np.ndarray]:
@@ -54,6 +57,31 @@ def find_recurring_pair_axis(sample: list[np.ndarray]) -> int | None:
         return None
     z_scores = _compute_max_pair_z_score([x.T for x in sample]), _compute_max_pair_z_score(sample)
     return int(np.argmax(z_scores)) if min(z_scores) < _MIN_PAIR_Z_SCORE < max(z_scores) else None
+
+
+def find_baseline_axis(sample: list[np.ndarray]) -> int | None:
+    """Return the region axis of series in raw intensity, else None.
+
+    Their values are positive, and differ more between regions than over time.
+    """
+    for axis in (0, 1):
+        arrays = sample if axis else [values.T for values in sample]
+        if 2 * sum(map(_has_column_baselines, arrays)) > len(arrays):
+            return axis
+    return None
+
+
+def _has_column_baselines(values: np.ndarray) -> bool:
+    values = np.nan_to_num(values.astype(np.float64), posinf=0, neginf=0)
+    values = values[values.any(axis=1)][:, values.any(axis=0)]  # censored volumes, empty regions
+    if min(values.shape) < _MIN_SIZE or (values < 0).any():
+        return False
+    lower, baselines, upper = np.percentile(values, [25, 50, 75], axis=0)
+    first, level, third = np.percentile(baselines, [25, 50, 75])
+    fluctuation = np.median(upper - lower)
+    return bool(
+        third - first > max(_MIN_BASELINE_RATIO * fluctuation, _MIN_BASELINE_VARIATION * level)
+    )
 
 
 def compute_column_offset(values: np.ndarray) -> float:

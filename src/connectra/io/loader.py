@@ -1,12 +1,10 @@
 """Loading of a pipeline's files and a participants table into a Cohort."""
 
-import math
 import os
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
 from connectra._utils.parallel import Runner
@@ -19,14 +17,16 @@ from connectra.data.regions import list_atlas_names
 from connectra.data.scans import convert_to_scan
 from connectra.exceptions import InputError
 from connectra.io.discovery import sidecars
-from connectra.io.discovery.file_names import ScanEntry, split_entities
+from connectra.io.discovery.file_names import ScanEntry
 from connectra.io.discovery.files import DataPaths, find_scan_files
 from connectra.io.discovery.selection import parse_entity_filters, select_entries
 from connectra.io.orientation import ORIENTATIONS, orient_series
 from connectra.io.readers.formats import compute_checksum, read_scans
 from connectra.io.readers.raw_scan import RawScan
+from connectra.io.readers.text import restore_empty_regions
 from connectra.io.runs import combine_runs, drop_duplicate_runs
 from connectra.io.scan_table import build_scan_table, read_volume_counts
+from connectra.io.stacks import expand_stacks, join_stacks, needs_stack_join
 from connectra.io.table_join import join_table
 from connectra.io.table_merging import TableSource, list_table_sources, read_tables
 from connectra.io.tables.atlases import is_image, read_atlas
@@ -64,7 +64,7 @@ def load_cohort(
     Parameters
     ----------
     data : path-like or iterable of path-like
-        Directories (searched recursively), globs or files, or one file that holds a stack of scans.
+        Directories (searched recursively), globs or files, of one scan or of a stack of scans each.
     participants : path-like or pandas.DataFrame, or a list of these, optional
         One row per person or session. Tables with the same columns are stacked, and others are
         joined by ID. By default the table has only the IDs in the scans' names.
@@ -128,18 +128,22 @@ def load_cohort(
         if regions is None:
             stored = read_atlas(extraction_directory / "atlas.tsv")
             region_table = stored.assign(region=stored["region"].map(unescape_cell))
-    if is_single_file := len(entries) == 1:
-        entries = _read_single_file(entries[0], table, kind, variable, provenance)
-    is_stack = is_single_file and len(entries) > 1
-    table, sessions = join_table(entries, table, id, provenance, where)
+    file_count, row_count = len(entries), 0 if table is None else len(table)
+    entries = expand_stacks(entries, ids, row_count, kind, variable, provenance)
+    is_stack = len(entries) > file_count
+    if needs_stack_join(entries):
+        table, sessions = join_stacks(entries, table, id, provenance)
+    else:
+        table, sessions = join_table(entries, table, id, provenance, where)
 
     scans = _read_entries([e for item in sessions for e in item.runs], variable, jobs, provenance)
     if extraction_directory:
         for scan in scans.values():
             scan.names = scan.names and tuple(map(unescape_cell, scan.names))
+    region_count = None if region_table is None else len(region_table)
+    restore_empty_regions(list(scans.values()), region_count)
     are_series = not are_matrices(list(scans.values()), kind)
     if are_series:
-        region_count = None if region_table is None else len(region_table)
         _prepare_series(scans, orientation, region_count, provenance)
     atlas_names = list_atlas_names(region_table)
     drop_confound_columns(list(scans.values()), not are_series, atlas_names, provenance.notes)
@@ -178,38 +182,6 @@ def _check_choice(parameter: str, value: str | None, choices: Sequence[str]) -> 
         raise InputError(message, parameter)
 
 
-def _read_single_file(
-    entry: ScanEntry,
-    table: pd.DataFrame | None,
-    kind: str | None,
-    variable: str | None,
-    provenance: Provenance,
-) -> list[ScanEntry]:
-    """Return one entry per scan of the only input file, which may be a stack."""
-    person_count = 0 if table is None else len(table)
-    scans, provenance.checksums[str(entry.path)] = read_scans(entry.path, variable, person_count)
-    if len(scans) > 1:
-        pipeline = "conn" if entry.pipeline == "conn" else None  # its stack is in subject order
-        ids = [f"Subject{i:03}" if pipeline else scan.id or "" for i, scan in enumerate(scans, 1)]
-        return [
-            ScanEntry(entry.path, name, *split_entities(name), pipeline, entry.content, scan=scan)
-            for name, scan in zip(ids, scans, strict=True)
-        ]
-    entry.scan = scans[0]
-    row_count, column_count = entry.scan.values.shape
-    is_triangular = math.isqrt(8 * column_count + 1) ** 2 == 8 * column_count + 1
-    could_be_edges = row_count == person_count or not (np.abs(entry.scan.values) > 1).any()
-    is_series = "series" in (kind, entry.content)
-    if is_triangular and row_count != column_count and could_be_edges and not is_series:
-        raise InputError(
-            f"{entry.path} is {row_count} x {column_count}, which could be one edge vector per "
-            "person, in an unknown triangle order. Pass the full matrices, or set `kind=series` if "
-            "it is one scan.",
-            "kind",
-        )
-    return [entry]
-
-
 def _read_entries(
     entries: list[ScanEntry], variable: str | None, jobs: int | None, provenance: Provenance
 ) -> dict[ScanEntry, RawScan]:
@@ -217,7 +189,8 @@ def _read_entries(
         scans, checksum = ([entry.scan], None) if entry.scan else read_scans(entry.path, variable)
         if len(scans) > 1:
             raise InputError(
-                f"{entry.path} holds {len(scans)} scans. Pass a stack as the only file."
+                f"{entry.path} contains {len(scans)} scans. Pass either stacks of participants, or "
+                "files of one scan each."
             )
         scan, entry.scan = scans[0], None
         if entry.pipeline == "dpabi":

@@ -8,6 +8,7 @@ import numpy as np
 from connectra.data.quality_control import MIN_VOLUMES, MIN_VOLUMES_FLOOR
 from connectra.data.time_axis import (
     compute_column_offset,
+    find_baseline_axis,
     find_recurring_pair_axis,
     find_shared_structure_axis,
     find_smooth_axis,
@@ -21,6 +22,10 @@ ORIENTATIONS = ("regions-by-time", "time-by-regions")  # indexed by the region a
 _STRUCTURE_EVIDENCE = (
     "the correlations between rows recur across scans",
     "the correlations between columns recur across scans",
+)
+_BASELINE_EVIDENCE = (
+    "each row has its own baseline intensity",
+    "each column has its own baseline intensity",
 )
 _HINT = "Set `orientation=time-by-regions` or `orientation=regions-by-time`."
 
@@ -87,13 +92,16 @@ def _infer_region_axis(
     (row_count, row_frequency), (column_count, column_frequency) = modes
     sample = sample_values(scans)
     description = f"{scans[0].source} is {shapes[0, 0]} x {shapes[0, 1]}"
-    structure_axis = find_shared_structure_axis(sample)
+    baseline_axis = find_baseline_axis(sample)
+    is_raw = baseline_axis is not None
+    structure_axis = baseline_axis if is_raw else find_shared_structure_axis(sample)
+    reasons = _BASELINE_EVIDENCE if is_raw else _STRUCTURE_EVIDENCE
     for count in (region_count, region_count - 1) if region_count else ():  # one may be background
         if (row_count == count) != (column_count == count):
             axis = int(column_count == count)
             if structure_axis in (None, axis):
                 return axis, f"since there are {count} regions"
-            conflict = f"`regions` lists {count}, but {_STRUCTURE_EVIDENCE[1 - axis]}"
+            conflict = f"`regions` lists {count}, but {reasons[1 - axis]}"
             raise InputError(f"{description} and {conflict}. {_HINT}", "regions", "orientation")
     if row_frequency != column_frequency:
         axis = int(column_frequency > row_frequency)
@@ -107,12 +115,16 @@ def _infer_region_axis(
         if structure_axis == axis or (structure_axis is None and are_lengths):
             return axis, f"since {shared_size} is the size that the scans share"
         outlier = scans[int(np.argmax(lengths != modes[1 - axis][0]))]
-        raise InputError(
+        message = (
             f"{outlier.source} has shape {outlier.values.shape} where others have ({row_count}, "
             f"{column_count}), and has no region names. If it has another number of regions, "
-            f"remove it. If it has another length, set `orientation={ORIENTATIONS[axis]}`.",
-            "orientation",
+            "remove it, or set `atlas` to a field of the paths of one atlas's files."
         )
+        if structure_axis is None and (shapes[:, axis] == shared_size).all():
+            message += f" If it has another length, set `orientation={ORIENTATIONS[axis]}`."
+        raise InputError(message, "atlas", "orientation")
+    if baseline_axis is not None:
+        return baseline_axis, f"since {reasons[baseline_axis]}"
     if evidence := _infer_axis_from_values(sample, structure_axis, is_pipeline_output):
         return evidence
     raise InputError(

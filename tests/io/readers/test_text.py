@@ -176,3 +176,35 @@ def test_drifting_region_is_not_a_counter(study, data_directory):
     series = np.c_[np.abs(study.series[1][:, 0]).cumsum(), study.series[0]]
     scan = read_contents(data_directory, pd.DataFrame(series).to_csv(index=False, header=False))
     np.testing.assert_allclose(scan.values, series)
+
+
+@pytest.mark.parametrize("pattern", ["\t{}\n", "\t\t{}\t\n"])
+@pytest.mark.parametrize("separator", ["\t", ",", ";"])
+@pytest.mark.parametrize("text", [BODY, TABLE, "1\t0.5\t0.2\n0.5\t1\t0.3\n0.2\t0.3\t1\n"])
+def test_leading_separator_adds_no_region(data_directory, pattern, separator, text):
+    expected = read_contents(data_directory, text)
+    scan = read_contents(data_directory, format_lines(text, pattern).replace("\t", separator))
+    assert scan.names == expected.names
+    np.testing.assert_array_equal(scan.values, expected.values)
+
+
+def test_empty_first_region_of_one_scan_is_not_a_leading_separator(study, data_directory):
+    for index, scan in enumerate(study.series[:3]):
+        table = pd.DataFrame(np.where((np.arange(6) == 0) & (index == 1), np.nan, scan))
+        table.to_csv(data_directory / f"sub-{index}.csv", header=False, index=False)
+    assert load_cohort(data_directory).regions == list("23456")
+
+
+@pytest.mark.parametrize("fill_value", ["0", "NaN", ""])
+@pytest.mark.parametrize("triangle", [np.triu, np.tril])
+@pytest.mark.parametrize("has_diagonal", [False, True])
+def test_matrix_with_one_triangle_is_mirrored(
+    study, data_directory, fill_value, triangle, has_diagonal
+):
+    expected = [np.corrcoef(scan.T) for scan in study.series[:3]]
+    is_stored = triangle(np.ones((6, 6), bool)) & (has_diagonal | ~np.eye(6, dtype=bool))
+    for name, matrix in zip(study.ids, expected, strict=False):
+        table = pd.DataFrame(matrix).where(is_stored)
+        table.to_csv(data_directory / f"{name}.csv", header=False, index=False, na_rep=fill_value)
+    cohort = load_cohort(data_directory, kind=None if has_diagonal else "correlation")
+    np.testing.assert_allclose(cohort.correlations, expected)

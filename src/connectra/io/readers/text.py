@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from connectra.data.limits import check_shape
+from connectra.data.matrices import is_matrix
 from connectra.exceptions import InputError
 from connectra.io.readers.labels import INDEX_HEADING, resolve_labels
 from connectra.io.readers.raw_scan import RawScan, translate_read_errors
@@ -54,6 +55,13 @@ class _Layout:
     label_count: int  # the number of text cells that precede the values
 
 
+@dataclass
+class _TextScan(RawScan):
+    """A scan from which `empty_column_count` leading columns of empty cells were removed."""
+
+    empty_column_count: int = 0
+
+
 def parse_text(lines: list[str], path: Path) -> RawScan:
     """Parse a table of numbers, with its row and column labels if it has any."""
     layout, preamble = _find_layout(lines, path)
@@ -75,9 +83,28 @@ def parse_text(lines: list[str], path: Path) -> RawScan:
         width -= 1
     if len(values) > width and np.isnan(values[width:]).all():
         values, rows = values[:width], rows and rows[:width]
-    return resolve_labels(
-        RawScan(values[:, :width], tuple(header[:width]) or None, str(path), rows)
-    )
+    values, header = values[:, :width], header[:width]
+    start = 0  # Leading separators add such columns too.
+    while start < width - 1 and not (layout.label_count or layout.cells[start]):
+        is_region = header[start] if header else is_matrix(values[:, start:])
+        if is_region or not np.isnan(values[:, start]).all():
+            break
+        start += 1
+    names = tuple(header[start:]) or None
+    scan = _TextScan(values[:, start:], names, str(path), rows, empty_column_count=start)
+    return resolve_labels(scan)
+
+
+def restore_empty_regions(scans: Sequence[RawScan], region_count: int | None) -> None:
+    """Restore leading empty columns in place where other scans or the atlas have these regions."""
+    unnamed = [scan for scan in scans if isinstance(scan, _TextScan) and not scan.names]
+    widths = {scan.values.shape[1] for scan in unnamed if not scan.empty_column_count}
+    widths.add(region_count or 0)
+    for scan in unnamed:
+        width = scan.values.shape[1]
+        if width not in widths and width + scan.empty_column_count in widths:
+            padding = (0, 0), (scan.empty_column_count, 0)
+            scan.values = np.pad(scan.values, padding, constant_values=np.nan)
 
 
 def _count_labels(cells: list[str]) -> int | None:

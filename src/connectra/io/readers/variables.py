@@ -2,6 +2,7 @@
 
 import math
 import re
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from connectra._utils.text import format_truncated_list
 from connectra.data.limits import check_scans
 from connectra.data.matrices import is_matrix
 from connectra.exceptions import InputError
+from connectra.io.readers import cell_arrays
 from connectra.io.readers.raw_scan import RawScan
 
 _ID_VARIABLE = re.compile(
@@ -22,29 +24,61 @@ _NAME_VARIABLE = re.compile(r"name|label|region|roi|parcel|node", re.IGNORECASE)
 _DEFAULT_VARIABLE = re.compile(r"arr_\d+")  # the default names of numpy.savez
 
 
+@dataclass
+class StackedScan(RawScan):
+    """A scan of a file that may contain several.
+
+    Attributes
+    ----------
+    position, position_count : int
+        The scan's index along the axis of participants, and that axis's length with empty cells.
+    condition : str
+        The scan's number along the second axis of a cell array, or "" if there is none.
+    vectors : dict of str to tuple of str
+        The file's variables that have one label per position.
+    """
+
+    position: int = 0
+    position_count: int = 1
+    condition: str = ""
+    vectors: dict[str, tuple[str, ...]] = field(default_factory=dict)
+
+
 def extract_scans(
     variables: dict[str, Any], path: Path, variable: str | None, table_row_count: int | None
 ) -> list[RawScan]:
     """Return the scans among `variables`. See `read_scans` for `variable` and `table_row_count`."""
+    variables = cell_arrays.normalize_cell_arrays(variables, path)
     arrays = {name: value for name, value in variables.items() if _is_numeric_array(value)}
     if table_row_count is not None and variable is None and _has_one_array_per_scan(arrays):
+        scans = _convert_grid([[array] for array in arrays.values()], path)
         has_ids = not all(map(_DEFAULT_VARIABLE.fullmatch, arrays))
-        scans = [
-            RawScan(
-                _convert_to_float(array), None, f"'{name}' in {path}", id=name if has_ids else None
-            )
-            for name, array in arrays.items()
-        ]
+        for scan, name in zip(scans, arrays, strict=True):
+            scan.source, scan.id = f"'{name}' in {path}", name if has_ids else None
     else:
         data = arrays[_select_variable(arrays, path, variable)]
-        counts = [len(value) for name, value in variables.items() if _is_id_vector(name, value)]
-        scan_arrays = _split_stack(data, path, counts[0] if counts else table_row_count)
-        check_scans(len(scan_arrays), path)
-        scans = [RawScan(_convert_to_float(array), None, str(path)) for array in scan_arrays]
-        if len(scans) > 1:
-            for number, scan in enumerate(scans, 1):
-                scan.source = f"scan {number} of {path}"
+        id_vectors = (_convert_to_labels(v) for k, v in variables.items() if is_id_name(k))
+        count = next(map(len, filter(None, id_vectors)), table_row_count)
+        cells = data if isinstance(data, list) else _split_stack(data, path, count)
+        scans = _convert_grid(cell_arrays.build_cell_grid(cells, count), path)
     _assign_labels(scans, variables, path)
+    return list(scans)
+
+
+def _convert_grid(grid: list[list], path: Path) -> list[StackedScan]:
+    """Return the scans in the non-empty cells of a participants x conditions grid."""
+    check_scans(len(grid) * len(grid[0]), path)
+    scans = []
+    for position, row in enumerate(grid):
+        for number, cell in enumerate(row, 1):
+            if cell_arrays.is_empty_cell(cell):
+                continue
+            condition = str(number) if len(row) > 1 else ""
+            name = f"cell ({position + 1}, {number})" if condition else f"scan {position + 1}"
+            source = f"{name} of {path}" if len(grid) > 1 else str(path)
+            scan = StackedScan(_convert_to_float(cell), None, source, condition=condition)
+            scan.position, scan.position_count = position, len(grid)
+            scans.append(scan)
     return scans
 
 
@@ -73,7 +107,12 @@ def unflatten_matrices(scan: RawScan) -> list[RawScan] | None:
 
 def _is_numeric_array(value: Any) -> bool:
     if isinstance(value, list):  # a cell array with a scan in each cell
-        return bool(value) and all(_is_numeric_array(item) and np.ndim(item) == 2 for item in value)
+        cells = list(cell_arrays.iter_cells(value))
+        is_grid = not any(
+            isinstance(cell, list) for row in value if isinstance(row, list) for cell in row
+        )
+        are_scans = all(_is_numeric_array(cell) and cell.ndim == 2 for cell in cells)
+        return bool(cells) and are_scans and is_grid
     return isinstance(value, np.ndarray) and value.dtype.kind in "fiu" and value.size > 1
 
 
@@ -91,7 +130,10 @@ def _select_variable(arrays: dict[str, Any], path: Path, variable: str | None) -
     if variable in arrays:
         return variable
     if not arrays:
-        raise InputError(f"{path} has no array of real numbers. Give series or matrices.")
+        raise InputError(
+            f"{path} has no array of real numbers, and no cell array of one or two dimensions "
+            "whose cells are all 2-D arrays. Specify series or matrices."
+        )
     # Coordinates, a repetition time and a vector of IDs are too small to be scans.
     candidates = [
         name
@@ -113,11 +155,7 @@ def _select_variable(arrays: dict[str, Any], path: Path, variable: str | None) -
     )
 
 
-def _split_stack(
-    data: np.ndarray | list, path: Path, table_row_count: int | None
-) -> list[np.ndarray]:
-    if isinstance(data, list):
-        return data
+def _split_stack(data: np.ndarray, path: Path, table_row_count: int | None) -> list[np.ndarray]:
     data = data.squeeze() if data.ndim > 2 else data
     if data.ndim < 3:
         return [data]
@@ -140,9 +178,12 @@ def _convert_to_labels(value: Any) -> tuple[str, ...] | None:
     """Convert a vector of strings or numbers to strings; return None for any other value."""
     if isinstance(value, np.ndarray) and value.ndim and value.size == max(value.shape):
         value = value.ravel().tolist()
-    if not isinstance(value, list) or not all(
-        isinstance(v, str | bytes | int | float) for v in value
-    ):
+    elif isinstance(value, list) and any(isinstance(item, list) for item in value):
+        value = cell_arrays.collapse_repeated_cells(value)
+    if not isinstance(value, list):
+        return None
+    value = ["" if cell_arrays.is_empty_cell(item) else item for item in value]
+    if not all(isinstance(item, str | bytes | int | float) for item in value):
         return None
     text = (
         item.decode(errors="replace") if isinstance(item, bytes) else str(item) for item in value
@@ -150,33 +191,40 @@ def _convert_to_labels(value: Any) -> tuple[str, ...] | None:
     return tuple(item.strip().removesuffix(".0") for item in text)
 
 
-def _is_id_vector(name: str, value: Any) -> bool:
-    return bool(_ID_VARIABLE.fullmatch(name.rpartition(".")[2]) and _convert_to_labels(value))
+def is_id_name(name: str) -> bool:
+    """Return whether a variable's name states that it contains the scans' IDs."""
+    return bool(_ID_VARIABLE.fullmatch(name.rpartition(".")[2]))
 
 
-def _assign_labels(scans: list[RawScan], variables: dict[str, Any], path: Path) -> None:
-    """Set the scans' IDs and region names from the matching vectors, in place."""
-    ids = None
+def _assign_labels(scans: list[StackedScan], variables: dict[str, Any], path: Path) -> None:
+    """Set the scans' IDs, `vectors` and region names from the matching variables, in place."""
+    ids, vectors, count = None, {}, scans[0].position_count
     for name, value in variables.items():
         labels = _convert_to_labels(value)
         if not labels:
             continue
-        is_unique = len(set(labels)) == len(labels)
-        has_text = not all(re.fullmatch(r"[-+.\de]+|nan", label) for label in labels)
+        is_per_scan = len(labels) == count > 1
+        if is_per_scan:
+            vectors[name] = labels
+        present = list(filter(None, labels))
+        is_unique = len(set(present)) == len(present) > 0
+        has_text = not all(re.fullmatch(r"[-+.\de]+|nan", label) for label in present)
         axes = [all(scan.values.shape[axis] == len(labels) for scan in scans) for axis in (0, 1)]
-        if _is_id_vector(name, value) and len(scans) > 1:
-            if len(labels) != len(scans):
+        if is_id_name(name) and count > 1:
+            if not is_per_scan:
                 raise InputError(
-                    f"{path} has {len(scans)} scans but {len(labels)} IDs in '{name}'. "
-                    "Give one ID per scan."
+                    f"{path} has {count} scans but {len(labels)} IDs in '{name}'. "
+                    "Specify one ID per scan."
                 )
             ids = labels
-        elif _NAME_VARIABLE.search(name) and has_text and is_unique and any(axes):
+        elif _NAME_VARIABLE.search(name) and has_text and is_unique and all(labels) and any(axes):
             for scan in scans:
                 scan.row_labels = labels if axes[0] else None
                 scan.names = labels if axes[1] else None
                 scan.is_oriented = not axes[0]
-        elif is_unique and len(labels) == len(scans) > 1:
-            ids = ids or (labels if has_text or name.lower().endswith(("id", "ids")) else None)
-    for scan, label in zip(scans, ids or (), strict=False):
-        scan.id = label
+        elif is_unique and is_per_scan and all(labels[scan.position] for scan in scans):
+            # Digits that are stored as text are an ID, not a measurement.
+            is_text = has_text or np.asarray(next(cell_arrays.iter_cells(value))).dtype.kind in "SU"
+            ids = ids or (labels if is_text or name.lower().endswith(("id", "ids")) else None)
+    for scan in scans:
+        scan.id, scan.vectors = ids[scan.position] if ids else scan.id, vectors
