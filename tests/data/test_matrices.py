@@ -24,7 +24,7 @@ def convert_to_covariance(matrices):
 
 
 def assert_kind_is_required(matrices):
-    with pytest.raises(InputError, match="kind=correlation") as error:
+    with pytest.raises(InputError, match="kind=fisher-z") as error:
         Cohort(networks=matrices)
     assert error.value.parameters == ("kind",)
 

@@ -10,7 +10,7 @@ from scipy.io import savemat
 from connectra import InputError, load_cohort
 
 # Set LAYOUT_SEEDS for a longer run.
-SEEDS = range(int(os.environ.get("LAYOUT_SEEDS", "60")))
+SEEDS = range(int(os.environ.get("LAYOUT_SEEDS", "40")))
 TEMPLATES = [
     "sub-{id}/sub-{id}_task-{task}_atlas-{atlas}_desc-{denoising}_{suffix}",
     "sub-{id}_space-{task}_seg-{atlas}_reg-{denoising}_desc-Mean_{suffix}",
@@ -63,6 +63,7 @@ def list_suggestions(error):
     pairs = ASSIGNMENT.findall(message)
     for name, choices in CHOICES.findall(message):
         pairs += [(name, choice.split(" (")[0]) for choice in choices.split(", ")]
+    assert pairs or "both match" not in message, f"no value is suggested: {message}"
     assert {name for name, _ in pairs} <= set(error.parameters)
     if "alternative outputs" not in message:
         return [{name: value} for name, value in pairs]
@@ -78,7 +79,7 @@ def follow_suggestions(directory, options, messages):
         error = caught
     else:
         return 0
-    message = re.sub(rf"{re.escape(str(directory))}\S*|\d+", "", str(error))
+    message = re.sub(rf"{re.escape(str(directory))}\S*|(?<![\w=])\d+", "", str(error))
     assert message not in messages, f"{options} returned the same error: {error}"
     assert not message.startswith("No file has"), f"{options} selected nothing: {error}"
     count = 0

@@ -53,9 +53,10 @@ def are_matrices(scans: Sequence[Scan], kind: str | None) -> bool:
                     "Export the full matrix."
                 )
             raise InputError(
-                f"{scan.source} is a symmetric matrix, not a series. Check `kind`, and do not mix "
-                "matrices with series.",
+                f"{scan.source} is a symmetric matrix, not a series. Check `kind`. If matrices are "
+                "mixed with series, select the files with `atlas`.",
                 "kind",
+                "atlas",
             )
     return False
 
@@ -233,10 +234,12 @@ def _check_not_counts(matrices: np.ndarray, sources: Sequence[str]) -> None:
 def _classify_diagonals(diagonals: np.ndarray, is_invalid: np.ndarray) -> np.ndarray:
     """Return the first pattern that holds for all valid regions of each diagonal."""
     largest = np.where(is_invalid, 0, diagonals).max(axis=1, keepdims=True)
+    has_non_positive = ((diagonals <= 0) & ~is_invalid).any(axis=1, keepdims=True)
     conditions = {
         "invalid": is_invalid,
         "one": np.abs(diagonals - 1) <= ROUNDING_TOLERANCE,
-        "blank": (diagonals == 0) | np.isnan(diagonals),
+        # Subtracting the identity leaves rounding error, whereas small variances are positive.
+        "blank": (np.abs(diagonals) <= 1e-12 * has_non_positive) | np.isnan(diagonals),
         # The arctanh of a diagonal entry that was rounded to just below 1 is large but finite.
         "infinite": (diagonals > MAX_FISHER_Z) & np.isinf(largest),
         "constant": diagonals > largest * (1 - ROUNDING_TOLERANCE),
@@ -272,9 +275,14 @@ def _infer_kind(matrices: np.ndarray, patterns: np.ndarray, sources: Sequence[st
         return "covariance"
     if patterns[first] == "positive" and _are_variances(diagonals[diagonals > 0], exceeds_one):
         return "covariance"
+    is_possible = {
+        "correlation": not exceeds_one,
+        "covariance": patterns[first] in ("constant", "positive"),
+    }
+    options = " or ".join(f"`kind={kind}`" for kind in KINDS if is_possible.get(kind, True))
     raise InputError(
         f"{sources[first]} has {_format_diagonal(diagonals[first])} on its diagonal, so its values "
-        "are ambiguous. Set `kind=correlation`, `kind=fisher-z` or `kind=covariance`.",
+        f"are ambiguous. Set {options}.",
         "kind",
     )
 

@@ -19,7 +19,11 @@ from connectra.exceptions import InputError
 from connectra.io.discovery import sidecars
 from connectra.io.discovery.file_names import ScanEntry
 from connectra.io.discovery.files import DataPaths, find_scan_files
-from connectra.io.discovery.selection import parse_entity_filters, select_entries
+from connectra.io.discovery.selection import (
+    parse_entity_filters,
+    select_entries,
+    suggest_path_filter,
+)
 from connectra.io.orientation import ORIENTATIONS, orient_series
 from connectra.io.readers.formats import compute_checksum, read_scans
 from connectra.io.readers.raw_scan import RawScan
@@ -142,13 +146,14 @@ def load_cohort(
             scan.names = scan.names and tuple(map(unescape_cell, scan.names))
     region_count = None if region_table is None else len(region_table)
     restore_empty_regions(list(scans.values()), region_count)
-    are_series = not are_matrices(list(scans.values()), kind)
-    if are_series:
-        _prepare_series(scans, orientation, region_count, provenance)
-    atlas_names = list_atlas_names(region_table)
-    drop_confound_columns(list(scans.values()), not are_series, atlas_names, provenance.notes)
-    kind = kind or _find_stated_kind(scans)
-    sessions = drop_duplicate_runs(sessions, scans, provenance)
+    with suggest_path_filter(entries, ids, filters):
+        are_series = not are_matrices(list(scans.values()), kind)
+        if are_series:
+            _prepare_series(scans, orientation, region_count, provenance)
+        atlas_names = list_atlas_names(region_table)
+        drop_confound_columns(list(scans.values()), not are_series, atlas_names, provenance.notes)
+        kind = kind or _find_stated_kind(scans)
+        sessions = drop_duplicate_runs(sessions, scans, provenance)
     if any(entry.entities.keys() & {"ses", "run"} for entry in scans):
         provenance.persons = [item.person for item in sessions]
     arrays, kind = combine_runs(sessions, scans, are_series, kind, provenance.notes)

@@ -118,9 +118,10 @@ def _infer_region_axis(
         message = (
             f"{outlier.source} has shape {outlier.values.shape} where others have ({row_count}, "
             f"{column_count}), and has no region names. If it has another number of regions, "
-            "remove it, or set `atlas` to a field of the paths of one atlas's files."
+            "remove it or select the files with `atlas`."
         )
-        if structure_axis is None and (shapes[:, axis] == shared_size).all():
+        could_be_lengths = structure_axis is None and np.median(lengths) >= MIN_VOLUMES_FLOOR
+        if could_be_lengths and (shapes[:, axis] == shared_size).all():
             message += f" If it has another length, set `orientation={ORIENTATIONS[axis]}`."
         raise InputError(message, "atlas", "orientation")
     if baseline_axis is not None:

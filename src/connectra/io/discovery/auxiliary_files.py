@@ -59,7 +59,7 @@ def drop_auxiliary_files(
         return entries
     groups = [_sample_group(group_entries, variable) for group_entries in members.values()]
     selected = _select_groups(groups, kind)
-    entry_ids = _match_ids(entries, ids)
+    entry_ids = match_ids(entries, ids)
     scan_ids = {key for group in selected for entry in group.entries for key in entry_ids[entry]}
     if not scan_ids and not any(group.is_stack for group in selected):
         return entries
@@ -137,7 +137,7 @@ def _select_groups(groups: list[_FileGroup], kind: str | None) -> list[_FileGrou
     return [group for group in groups if group.content in {*accepted, "unknown"}]
 
 
-def _match_ids(entries: list[ScanEntry], ids: Sequence[str]) -> dict[ScanEntry, list[str]]:
+def match_ids(entries: list[ScanEntry], ids: Sequence[str]) -> dict[ScanEntry, list[str]]:
     """Return the keys of the IDs in each path: those of `ids`, or else numbers and BIDS labels."""
     names = [f"{entry.directory}/{entry.person}" for entry in entries]
     matches = match_names(names, set(map(normalize_id, ids)) - {""})

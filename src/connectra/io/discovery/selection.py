@@ -1,12 +1,13 @@
 """Selection of one atlas, task and denoising strategy among a pipeline's outputs."""
 
 import re
-from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 from connectra._utils.text import format_truncated_list
 from connectra.exceptions import InputError
-from connectra.io.discovery.auxiliary_files import drop_auxiliary_files
+from connectra.io.discovery.auxiliary_files import drop_auxiliary_files, match_ids
 from connectra.io.discovery.file_names import ENTITY_SYNONYMS, ScanEntry, parse_run_directories
 from connectra.io.discovery.session_labels import assign_session_labels
 from connectra.io.readers.formats import FORMAT_SUFFIXES, get_format_suffix
@@ -66,6 +67,38 @@ def select_entries(
     return _drop_concatenated_runs(entries, notes)
 
 
+@contextmanager
+def suggest_path_filter(
+    entries: list[ScanEntry], ids: Sequence[str], filters: dict[str, str]
+) -> Iterator[None]:
+    """Add to an error that mentions `atlas` an option and value that separate the files."""
+    try:
+        yield
+    except InputError as error:
+        used_keys = {*filters, *(key for entry in entries for key in entry.entities)}
+        key = next((key for key in ("atlas", "denoising", "task") if key not in used_keys), None)
+        if "atlas" not in error.parameters or not key:
+            raise
+        fields = _find_separating_fields(entries, ids)
+        if not (fields := [field for field in fields if key == "atlas" or not field.isdecimal()]):
+            raise
+        message = (
+            f"{error} A participant's files differ in the fields "
+            f"{format_truncated_list(fields, 6)}, of which `{key}={fields[0]}` selects one."
+        )
+        raise InputError(message, *error.parameters, key) from None
+
+
+def _find_separating_fields(entries: list[ScanEntry], ids: Sequence[str]) -> list[str]:
+    """Return the fields that most participants have in some of their paths, but not in all."""
+    paths = defaultdict(list)
+    for entry, keys in match_ids(entries, ids).items():
+        fields = re.findall(r"[^/_.-]+(?:-[^/_.]+)?", f"{entry.directory}/{entry.person}")
+        paths[tuple(keys)].append(set(fields))
+    counts = Counter(f for own in paths.values() for f in set.union(*own) - set.intersection(*own))
+    return sorted(field for field, count in counts.items() if 2 * count > len(paths))
+
+
 def _select_content(entries: list[ScanEntry], kind: str | None) -> list[ScanEntry]:
     """Select a pipeline's outputs of `kind`, or else of the first content in priority order."""
     outputs = [entry for entry in entries if entry.pipeline]
@@ -116,7 +149,7 @@ def _apply_filter(entries: list[ScanEntry], key: str, values: str) -> list[ScanE
         # Without the entity, whole fields of the path can name the value. A number may be an ID.
         can_be_field = key == "atlas" or not value.isdecimal()
         run_number = r"\d?" if key == "task" and value.isalpha() else ""
-        pattern = rf"(?<![^\W_])0*{re.escape(value)}{run_number}(?![^\W_])"
+        pattern = rf"(?<![^\W_]|\+)0*{re.escape(value)}{run_number}(?![^\W_]|\+)"
         path = f"{entry.directory}/{entry.stem}".casefold()
         return value == "none" or bool(can_be_field and re.search(pattern, path))
 
