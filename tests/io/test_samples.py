@@ -66,9 +66,9 @@ def test_cifti_series_match_nibabel(sample_directory):
 
 def test_matlab_regions_by_time(sample_directory, assert_series_equal):
     path = sample_directory / "matlab" / "BOLD_rsfMRI.mat"
-    with pytest.raises(InputError, match="`orientation=regions-by-time`"):
-        load_cohort(path)
-    assert_series_equal(load_cohort(path, orientation="regions-by-time"), [loadmat(path)["tc"].T])
+    cohort = load_cohort(path)
+    assert_series_equal(cohort, [loadmat(path)["tc"].T])
+    assert "each row has its own baseline" in cohort.notes[0]
 
 
 def test_bids_table_matches_pandas(sample_directory):
