@@ -108,6 +108,7 @@ def test_stacks_of_the_same_people_are_sessions(
         else:
             np.save(data_directory / f"ts_{name}", series)
     np.save(data_directory / "y", np.arange(6) % 2)
+    np.save(data_directory / "mean_ts", np.mean(study.series, axis=0))
     cohort = load_cohort(data_directory, TABLE)
     assert_series_equal(cohort, study.series[:12])
     assert cohort.persons.tolist() == np.repeat(range(6), 2).tolist()

@@ -200,7 +200,7 @@ def _are_triangles_correlated(values: np.ndarray) -> bool:
         return False
     # For a square series, the correlation has a standard error of 1 / sqrt(n_pairs).
     significant = 0 if _are_counts(values) else 5 / np.sqrt(len(rows))
-    return bool(np.corrcoef(pairs)[0, 1] > max(0.5, significant))
+    return bool(np.asarray(np.corrcoef(pairs))[0, 1] > max(0.5, significant))
 
 
 def _is_triangular(values: np.ndarray) -> bool:

@@ -69,11 +69,11 @@ def drop_auxiliary_files(
         group_ids = {key for entry in group.entries for key in entry_ids[entry]}
         if group not in selected:
             is_auxiliary = not group_ids or not group_ids.isdisjoint(scan_ids)
-        else:  # a group mean or a table of regions, in a directory without participants' files
+        else:  # a group mean or a table of regions, beside stacks or in a directory of its own
             first = group.entries[0]
-            is_single_array = len(group.entries) == 1 and not (group.is_stack or group_ids)
-            has_number = re.search(r"\d", first.directory)
-            is_separate = bool(scan_ids) and first.path.parent not in scan_directories
+            is_single_array = len(group.entries) == len(group.shapes) == 1 and not group.is_stack
+            is_separate = first.path.parent not in scan_directories
+            has_number = group_ids or re.search(r"\d", first.directory)
             is_auxiliary = is_single_array and is_separate and not has_number
         if is_auxiliary:
             ignored.append(group)
