@@ -161,3 +161,17 @@ def test_tasks_with_their_own_rows_are_not_alternatives(
     save_scans(ids, study.series)
     cohort = load_cohort(data_directory, pd.DataFrame({"participant_id": ids}))
     assert_series_equal(cohort, study.series[:4])
+
+
+@pytest.mark.parametrize(
+    ("templates", "value"),
+    [(("{}_params", "{}_ts"), "ts"), (("4_parc/{}", "6_parc/{}"), "6_parc")],
+)
+def test_suggested_field_selects_the_larger_files(
+    study, data_directory, save_scans, assert_series_equal, templates, value
+):
+    save_scans(map(templates[0].format, study.ids[:6]), [scan[:, :4] for scan in study.series])
+    save_scans(map(templates[1].format, study.ids[:6]), study.series)
+    with pytest.raises(InputError, match=f"`atlas={value}` selects one"):
+        load_cohort(data_directory, study.table)
+    assert_series_equal(load_cohort(data_directory, study.table, atlas=value), study.series[:6])

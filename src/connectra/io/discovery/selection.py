@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from connectra._utils.text import format_truncated_list
+from connectra.data.person_ids import parse_person_id
 from connectra.exceptions import InputError
 from connectra.io.discovery.auxiliary_files import drop_auxiliary_files, match_ids
 from connectra.io.discovery.file_names import ENTITY_SYNONYMS, ScanEntry, parse_run_directories
@@ -90,13 +91,20 @@ def suggest_path_filter(
 
 
 def _find_separating_fields(entries: list[ScanEntry], ids: Sequence[str]) -> list[str]:
-    """Return the fields that most participants have in some of their paths, but not in all."""
-    paths = defaultdict(list)
+    """Return the fields that most participants have in some of their paths, but not in all.
+
+    Those of the largest files are first, so that the suggestion is not a file of regressors.
+    """
+    paths, examples = defaultdict(list), {}
     for entry, keys in match_ids(entries, ids).items():
-        fields = re.findall(r"[^/_.-]+(?:-[^/_.]+)?", f"{entry.directory}/{entry.person}")
+        path = parse_person_id(f"{entry.directory}/{entry.person}")
+        # A number alone could also select an ID, so the next field is appended too.
+        fields = re.findall(r"[^/_.]+", path) + re.findall(r"(?<![^/_])\d+_[^\W\d_]+", path)
         paths[tuple(keys)].append(set(fields))
+        examples |= dict.fromkeys(fields, entry.path)
     counts = Counter(f for own in paths.values() for f in set.union(*own) - set.intersection(*own))
-    return sorted(field for field, count in counts.items() if 2 * count > len(paths))
+    fields = sorted(field for field, count in counts.items() if 2 * count > len(paths))
+    return sorted(fields, key=lambda field: (field.isdecimal(), -examples[field].stat().st_size))
 
 
 def _select_content(entries: list[ScanEntry], kind: str | None) -> list[ScanEntry]:
