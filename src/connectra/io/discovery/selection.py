@@ -4,6 +4,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 
 from connectra._utils.text import format_truncated_list
 from connectra.data.person_ids import parse_person_id
@@ -95,7 +96,8 @@ def _find_separating_fields(entries: list[ScanEntry], ids: Sequence[str]) -> lis
 
     Those of the largest files are first, so that the suggestion is not a file of regressors.
     """
-    paths, examples = defaultdict(list), {}
+    paths = defaultdict(list)
+    examples: dict[str, Path] = {}
     for entry, keys in match_ids(entries, ids).items():
         path = parse_person_id(f"{entry.directory}/{entry.person}")
         # A number alone could also select an ID, so the next field is appended too.
