@@ -202,3 +202,28 @@ def test_blank_families_are_singletons_and_persons_stay_together(option):
     table = pd.DataFrame({"participant_id": ids, "family_id": families})
     cohort = Cohort(simulate_series((np.arange(9), 0.3)), participants=table)
     assert find_groups(cohort, option).tolist() == [0, 0, 0, 1, 2, 3, 3, 3, 4]
+
+
+def test_numbers_that_repeat_only_across_sites_are_grouped_but_not_counted_as_persons():
+    rows = np.arange(16)
+    table = pd.DataFrame({"subject": rows % 8, "site": rows // 8})
+    cohort = Cohort(simulate_series((rows, 0.3)), participants=table)
+    assert cohort.persons is None
+    assert find_groups(cohort, None).tolist() == list(rows % 8)
+
+
+def test_eight_real_persons_with_eight_short_scans_each_are_grouped(shared_data):
+    paths = sorted((shared_data / "eyes" / "series").glob("EC*.npy"))[:8]
+    segments = [part for path in paths for part in np.array_split(np.load(path), 8)]
+    persons = np.arange(64) // 8
+    cohort = Cohort(segments, participants=pd.DataFrame({"label": persons % 2}))
+    assert find_groups(cohort, None).tolist() == persons.tolist()
+
+
+@pytest.mark.parametrize("class_count", [2, 3, 4])
+@pytest.mark.parametrize("scale", [0.3, 1])
+def test_distinct_classes_are_not_divided_into_persons(class_count, scale):
+    rows = np.arange(40)
+    series = simulate_series((rows, 0.2), (rows % class_count, scale))
+    cohort = Cohort(series, participants=pd.DataFrame({"label": rows % class_count}))
+    assert find_groups(cohort, None) is None

@@ -115,3 +115,13 @@ def test_column_that_tracks_the_noise_of_matrices_raises(columns, run_analysis):
 def test_lengths_can_be_named_or_ignored():
     assert run_regress(build_matrix_cohort("x7", x7=LENGTHS)).findings.adjusted == ["1/length"]
     assert run_regress(build_matrix_cohort("none", x7=LENGTHS)).findings.adjusted == []
+
+
+def test_repeated_scans_do_not_make_a_trait_of_persons_a_site():
+    persons = np.arange(80) // 10
+    rng = np.random.default_rng(0)
+    mixing = np.eye(10) + 0.1 * rng.normal(size=(8, 10, 10))
+    table = {"participant_id": [f"MSC{p:02}_ses-{i % 10}" for i, p in enumerate(persons)]}
+    table |= {"dx": persons // 4, "x7": LETTERS[[0, 0, 0, 1, 0, 1, 1, 1]][persons]}
+    cohort = Cohort(rng.normal(size=(80, 100, 10)) @ mixing[persons], None, pd.DataFrame(table))
+    assert classify(cohort, "dx", 1, folds=4, max_epochs=1, jobs=1).findings.groups == 8

@@ -6,7 +6,12 @@ import numpy as np
 import pandas as pd
 
 from connectra.data.cohort import Cohort
-from connectra.data.nuisance import find_family_columns, find_site_columns, list_trait_columns
+from connectra.data.nuisance import (
+    find_family_columns,
+    find_person_columns,
+    find_site_columns,
+    list_trait_columns,
+)
 from connectra.data.person_ids import find_shared_stems, merge_labels, parse_person_ids
 from connectra.data.repeats import find_repeated_scans
 from connectra.design.columns import parse_factor
@@ -59,7 +64,7 @@ def _iter_evidence(
     site_names = [*find_site_columns(table), *filter(None, [site])]
     sites = [pd.factorize(parse_factor(table, name))[0] for name in site_names]
     codes = persons
-    for name in find_family_columns(table):
+    for name in [*find_person_columns(table), *find_family_columns(table)]:
         codes = merge_labels(codes, parse_factor(table, name))
         yield codes, f"they have the same {name}"
     if (stems := find_shared_stems(parse_person_ids(cohort.ids))) is not None:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from connectra.data.nuisance import find_person_columns
+from connectra.data.nuisance import find_person_columns, find_site_columns
 from connectra.design.columns import parse_factor
 
 # Without a digit, a remainder with more scans than this may be a site or a diagnosis.
@@ -74,6 +74,8 @@ def encode_persons(
     if file_persons is not None:
         labels.append(np.array(parse_person_ids(file_persons)))
     for name in find_person_columns(table):
+        if any(not table.duplicated([name, site]).any() for site in find_site_columns(table)):
+            continue  # Each site may number its own participants.
         cells = parse_factor(table, name).dropna()
         persons = pd.Series(parse_person_ids(cells.tolist()), cells.index, dtype=object)
         labels.append(persons.reindex(table.index))

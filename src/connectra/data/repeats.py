@@ -20,7 +20,7 @@ from connectra.data.person_ids import connect_pairs, merge_labels
 MIN_SCANS = 12
 NEIGHBOR_COUNT = 16
 MAX_SMALL_CLUSTER_SIZE = 6
-MAX_CLUSTER_SIZE = 200
+MIN_CLUSTER_PURITY = 0.65
 CLEAR_SPACING = 8
 # A smaller number of clusters of three or more scans is more likely to be sites or diagnoses.
 MIN_CLUSTER_COUNT = 5
@@ -62,24 +62,17 @@ def find_repeated_scans(
     edges = standardize_edges(edges, edges.mean(axis=0), edges.std(axis=0))
     site_sizes = [pd.Series(codes).groupby(codes).transform("size") for codes in sites]
     sizes = np.reshape(site_sizes, (len(sites), len(rows))).T
-    queries = subsample_indices(len(rows), MAX_QUERY_SCANS)
+    queries, clusters = subsample_indices(len(rows), MAX_QUERY_SCANS), np.arange(len(rows))
     _, similarities = _find_neighbors(edges, queries)
-    spacings = _compute_first_spacings(similarities, sizes[queries], len(rows))
-    has_small_gaps = _has_small_clusters(spacings)
-    counts = _find_largest_gaps(similarities, len(rows))
-    has_large_gaps = np.median(counts) >= MAX_SMALL_CLUSTER_SIZE
-    clusters = np.arange(len(rows))
-    if not (has_small_gaps or has_large_gaps):
-        return clusters
-    neighbors, similarities = _find_neighbors(edges, np.arange(len(rows)))
-    if has_small_gaps:
+    if _has_small_clusters(_compute_first_spacings(similarities, sizes[queries], len(rows))):
+        neighbors, similarities = _find_neighbors(edges, np.arange(len(rows)))
         spacings = _compute_first_spacings(similarities, sizes, len(rows))
         clusters = _link_small_clusters(neighbors, spacings)
-    if has_large_gaps:
-        large_clusters = _link_large_clusters(neighbors, similarities)
-        if large_clusters is not None and _has_constant_trait(large_clusters, traits):
-            return merge_labels(clusters, large_clusters)
-    return clusters
+    large_clusters = _find_large_clusters(edges) if len(rows) < LARGE_COHORT_SIZE else None
+    if large_clusters is None or not _has_constant_trait(large_clusters, traits):
+        return clusters
+    is_site = any(len(set(codes)) > large_clusters.max() for codes in sites)
+    return clusters if is_site else merge_labels(clusters, large_clusters)
 
 
 def compute_partial_edges(
@@ -130,7 +123,7 @@ def compute_majority_spacing(scan_count: int) -> float:
 
 def _find_neighbors(edges: np.ndarray, queries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the indices and similarities (n_queries, n_neighbors) of the most similar scans."""
-    count = min(len(edges) - 1, MAX_CLUSTER_SIZE)
+    count = min(len(edges) - 1, NEIGHBOR_COUNT)
     neighbors, values = [], []
     for start in range(0, len(queries), MAX_QUERY_SCANS):
         batch = queries[start : start + MAX_QUERY_SCANS]
@@ -180,18 +173,28 @@ def _link_small_clusters(neighbors: np.ndarray, spacings: np.ndarray) -> np.ndar
     return connect_pairs(np.vstack(pairs), scan_count)
 
 
-def _find_largest_gaps(similarities: np.ndarray, count: int) -> np.ndarray:
-    """Return the number of neighbours before the largest gap, among a third of `count` scans."""
-    return np.diff(similarities[:, : count // 3 + 1], axis=1).argmin(axis=1) + 1
+def _find_large_clusters(edges: np.ndarray) -> np.ndarray | None:
+    """Return codes from average linkage, or None unless the clusters are many and distinct."""
+    scan_count = len(edges)
+    if scan_count < 4 * MIN_CLUSTER_COUNT:
+        return None
+    from scipy.cluster.hierarchy import fcluster, linkage
 
-
-def _link_large_clusters(neighbors: np.ndarray, similarities: np.ndarray) -> np.ndarray | None:
-    """Return cluster codes, or None unless most scans' largest gap bounds exactly their cluster."""
-    counts = _find_largest_gaps(similarities, len(neighbors))
-    pairs = [_list_mutual_pairs(neighbors, counts), _list_pairs(neighbors, np.ones_like(counts))]
-    codes = connect_pairs(np.vstack(pairs), len(counts))
-    is_bounded = counts + 1 == np.bincount(codes)[codes]
-    return codes if is_bounded.mean() > 0.5 and codes.max() + 1 >= MIN_CLUSTER_COUNT else None
+    similarities = edges @ edges.T
+    tree = linkage((1 - similarities[np.triu_indices(scan_count, 1)]).clip(0), "average")
+    jumps = np.diff(tree[:, 2])[::-1]  # The first is the range of heights that gives two clusters.
+    count = MIN_CLUSTER_COUNT + jumps[MIN_CLUSTER_COUNT - 2 : scan_count // 4 - 1].argmax()
+    if jumps[count - 2] < jumps.max() / 2:  # an arbitrary division of a few classes or sites
+        return None
+    codes = fcluster(tree, count, "maxclust") - 1
+    sizes = np.bincount(codes)
+    if np.median(sizes) < 4 or sizes.max() > 3 * np.median(sizes):
+        return None
+    # Of as many nearest neighbours as a scan's cluster has members, the fraction that are members.
+    is_nearest = np.arange(scan_count) < sizes[codes, None]
+    is_member = codes[np.argsort(-similarities, axis=1)] == codes[:, None]
+    purity = ((is_member & is_nearest).sum() - scan_count) / (is_nearest.sum() - scan_count)
+    return codes if purity > MIN_CLUSTER_PURITY else None
 
 
 def _has_constant_trait(clusters: np.ndarray, traits: pd.DataFrame) -> bool:
@@ -203,7 +206,7 @@ def _has_constant_trait(clusters: np.ndarray, traits: pd.DataFrame) -> bool:
             continue
         numbers = pd.to_numeric(values, errors="coerce").astype(float).dropna()
         is_measurement = (numbers % 1 != 0).any() or numbers.max() - numbers.min() > count
-        if count < cluster_count or is_measurement:
+        if 2 * count <= cluster_count or is_measurement:
             return True
     return False
 

@@ -35,6 +35,7 @@ MAX_MISSING_FRACTION = 0.2
 MIN_SITE_R2, MIN_SITE_STATISTIC = 0.2, 14
 MIN_NOISE_CORRELATION = 0.5
 MAX_SCANS, MAX_REGIONS = 600, 128  # These bound the cost.
+_MAX_TRAIT_LEVELS = 5
 _TRAIT_WORDS = re.compile(
     r"\b(sex|gender|(fe)?males?|wom[ae]n|age|dx|dsm|icd|controls?|hc|healthy|patients?|cases?|drugs?"
     r"|placebo|meds?|race|severity|stage"
@@ -124,9 +125,8 @@ class ColumnScreen:
     @cached_property
     def _rows(self) -> np.ndarray:
         """One scan per group, at a different position in each, so that every visit occurs."""
-        groups = self.structure.groups
-        if groups is None or groups.max() + 1 < 5 * MIN_SCANS_PER_SITE:
-            groups = np.arange(len(self.cohort))
+        if (groups := self.structure.groups) is None:
+            return np.arange(len(self.cohort))
         order = np.random.default_rng(0).permutation(len(groups))
         return np.sort(order[np.unique(groups[order], return_index=True)[1]])
 
@@ -195,7 +195,8 @@ class ColumnScreen:
 
 def _is_trait(values: pd.Series) -> bool:
     """Return whether the heading or the levels describe the participant, as sex or dx do."""
-    levels = [split_heading(level) for level in values.dropna().unique()[:10]]
+    distinct = values.dropna().unique()  # Among many levels, one can be a name like Case Western.
+    levels = list(map(split_heading, distinct)) if len(distinct) <= _MAX_TRAIT_LEVELS else []
     words = levels if has_site_word(values.name) else [split_heading(values.name), *levels]
     return set(levels) == {"m", "f"} or any(map(_TRAIT_WORDS.search, words))
 
