@@ -75,7 +75,7 @@ def test_predict_compares_within_a_column_that_behaves_like_a_site():
 
 def test_repetition_time_is_treated_exactly_as_a_site():
     times = np.where(MARKED, 2.4, 0.8) + 1e-4 * (np.arange(100) % 2)
-    by_time, by_site = build_cohort(TR=times), build_cohort(site=LETTERS[MARKED])
+    by_time, by_site = build_cohort(TR=times), build_cohort(site=LETTERS[MARKED], TR=times)
     actual, expected = run_classify(by_time), run_classify(by_site)
     assert actual.findings.site_column == "TR"
     pd.testing.assert_frame_equal(actual.scores, expected.scores)

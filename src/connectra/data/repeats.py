@@ -163,8 +163,10 @@ def _link_small_clusters(neighbors: np.ndarray, spacings: np.ndarray) -> np.ndar
     scan_count, largest = len(spacings), spacings.max(axis=1)
     counts = spacings.argmax(axis=1) + 1
     pairs = [_list_pairs(neighbors, counts * (largest > CLEAR_SPACING))]
-    # The null median of a spacing is log(2), with a standard error of about 1.3 / sqrt(n).
-    is_majority = np.median(spacings, axis=0).max() > np.log(2) + 4 / np.sqrt(scan_count)
+    # The null median of a spacing is log(2), with a standard error of about 1.3 / sqrt(n). Some
+    # scans are repeats, so the usual design, with pairs throughout, is tested at the 10% level.
+    z = (np.median(spacings, axis=0) - np.log(2)) * np.sqrt(scan_count) / 1.3
+    is_majority = z[0] > 1.28 or z.max() > 3
     if is_majority or np.sum(largest > CLEAR_SPACING) >= max(6, 0.05 * scan_count):
         is_probable = largest > compute_majority_spacing(scan_count)
         pairs.append(_list_mutual_pairs(neighbors, counts * is_probable))
