@@ -8,24 +8,36 @@ import pandas as pd
 import pytest
 
 from benchmarks.validity.calibration import table
-from connectra import Cohort, regress
+from connectra import Cohort, classify, decode, predict, regress
 
 # An interval is listed under its lower bound.
 INFERENTIAL_NAME = re.compile(r"(^|[_.])[pq](_|$)|_low$")
 DESCRIPTIVE_COLUMNS = {"kept_low", "mean_low"}  # of the scans with a low target
 
 
-def build_cohort():
-    rng = np.random.default_rng(0)
+def build_cohort(seed=0):
+    rng = np.random.default_rng(seed)
     participants = pd.DataFrame({"label": ["a", "b"] * 20, "score": rng.normal(size=40)})
+    participants = participants.assign(age=rng.uniform(20, 60, 40), grade=list("abcaa") * 8)
     return Cohort(list(rng.normal(size=(40, 40, 5))), participants=participants)
 
 
-# By command, a small run that writes every optional table.
+def run_with_prediction(analysis, *arguments):
+    result = analysis(build_cohort(), *arguments, adjust="age", folds=2, max_epochs=1, jobs=1)
+    return [result, predict(result, build_cohort(1))]
+
+
+# By command, small runs that write every optional table.
 RUNS = {
-    "regress": lambda: regress(
-        build_cohort(), "label", cluster="nbs", permutations=0, bootstraps=0, flips=19, jobs=1
+    "regress": lambda: [
+        regress(
+            build_cohort(), "label", cluster="nbs", permutations=0, bootstraps=0, flips=19, jobs=1
+        )
+    ],
+    "classify": lambda: (
+        run_with_prediction(classify, "label", "b") + run_with_prediction(classify, "grade")
     ),
+    "decode": lambda: run_with_prediction(decode, "score"),
 }
 
 
@@ -40,7 +52,11 @@ def iter_field_paths(info, prefix=""):
 
 
 def list_inferential_columns(result):
-    columns = {(f"{name}.tsv", c) for name, rows in result.tables.items() for c in rows}
+    columns = {
+        (f"{name}.tsv", re.sub("auc_class_.", "auc_class_a", column))
+        for name, rows in result.tables.items()
+        for column in (rows.dropna(axis=1, how="all") if name == "demographics" else rows)
+    }
     fields = iter_field_paths(msgspec.inspect.type_info(result.findings_type))
     columns |= {("run.json", path) for path in fields}
     return {c for c in columns if INFERENTIAL_NAME.search(c[1]) and c[1] not in DESCRIPTIVE_COLUMNS}
@@ -48,7 +64,8 @@ def list_inferential_columns(result):
 
 @pytest.mark.parametrize("command", table.COMMANDS)
 def test_every_p_value_and_interval_has_a_measured_row(command):
-    rows, expected = table.read_table(command).dropna(), list_inferential_columns(RUNS[command]())
+    rows = table.read_table(command).dropna()
+    expected = set().union(*map(list_inferential_columns, RUNS[command]()))
     assert expected
     assert expected - set(zip(rows["file"], rows["column"], strict=True)) == set()
 

@@ -64,7 +64,7 @@ def main() -> None:
     options, study = parser.parse_args(), STUDIES["cobre_series"]
     cohort, regions = load_study_cohort(study), read_atlas("aal")["region"].tolist()
     series, labels = np.array(cohort.series), build_labels(study, cohort.participants)["diagnosis"]
-    result = TargetTest(labels.y[:, None] * 1.0).test_views(fit_views(series).to_numpy())
+    result = TargetTest(labels.y[:, None] * 1.0).test_views(fit_views(series).iter_unscaled())
     p_fwer = pd.Series(result.atlases[0].region_p_fwer, regions).sort_values()
     print("significant regions", p_fwer[p_fwer <= 0.05].round(3).to_dict())
     folds, predictions = make_folds(labels, folds=FOLD_COUNT, trials=options.trials), {}

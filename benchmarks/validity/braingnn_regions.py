@@ -46,7 +46,7 @@ def score_recovery(scans, labels, planted=None) -> dict[str, float]:
     }
     if planted is None:
         return scores
-    result = TargetTest(y[:, None].astype(float)).test_views(views.to_numpy()).atlases[0]
+    result = TargetTest(y[:, None].astype(float)).test_views(views.iter_unscaled()).atlases[0]
     is_planted = np.isin(np.flatnonzero(result.region_p_fwer <= LEVEL), planted)
     return scores | {"planted significant": is_planted.sum(), "others": (~is_planted).sum()}
 
@@ -70,7 +70,9 @@ def run_shuffle_study(shuffle_count: int = 100, fit_count: int = 20) -> pd.Serie
     diagnoses = (cohort.participants["diagnosis"] == "ADHD").to_numpy(int)
     for seed in range(shuffle_count):
         y = np.random.default_rng(seed).permutation(diagnoses)
-        result = TargetTest(y[:, None] * 1.0, seed=seed, flips=199).test_views(views.to_numpy())
+        result = TargetTest(y[:, None] * 1.0, seed=seed, flips=199).test_views(
+            views.iter_unscaled()
+        )
         atlas = result.atlases[0]
         rejections.append([atlas.region_p_fwer.min(), atlas.edge_p_fwer.min(), result.p])
         if seed < fit_count:

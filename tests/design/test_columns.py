@@ -4,7 +4,6 @@ import pytest
 
 from connectra import InputError
 from connectra.design.columns import (
-    encode_groups,
     encode_levels,
     find_column,
     match_level,
@@ -48,14 +47,6 @@ def test_numeric_levels_sort_numerically():
 def test_unknown_column_error_suggests_closest_name():
     with pytest.raises(InputError, match=r"no column 'diagnossis'.*'diagnosis'"):
         find_column(build_table(diagnosis=[1]), "diagnossis")
-
-
-def test_encode_groups_rejects_missing_cells_and_split_persons():
-    assert encode_groups(build_table(family=["a", "B", "A"]), "family").tolist() == [0, 1, 0]
-    with pytest.raises(InputError, match="s1"):
-        encode_groups(build_table(family=["a", "n/a"]), "family")
-    with pytest.raises(InputError, match="sessions"):
-        encode_groups(build_table(visit=["a", "b"]), "visit", persons=np.array([0, 0]))
 
 
 @pytest.mark.parametrize("error_cell", ["#NULL!", "#DIV/0!", "#VALUE!"])

@@ -25,7 +25,7 @@ def test_planted_regions_and_edges_are_the_significant_ones(response):
     first["antisymmetric"][:, 1, 4] += 4 * response[:, -1]
     first["antisymmetric"][:, 4, 1] -= 4 * response[:, -1]
     second["region"][:, 2, 0] += 3 * response[:, -1]
-    result = TargetTest(response.astype(float)).test_views([first, second])
+    result = TargetTest(response.astype(float)).test_views([first.items(), second.items()])
     edges, regions = result.atlases
     assert result.p < 0.01
     assert_array_equal(np.argwhere(edges.edge_p_fwer <= 0.01), [[1, 4], [4, 1]])
@@ -41,7 +41,9 @@ def test_edge_t_is_near_least_squares_for_equally_variable_scans():
     rng = np.random.default_rng(0)
     view, (y, age) = simulate_views(rng, 40, 150)["symmetric"], rng.standard_normal((2, 40))
     sites = np.arange(40) % 3
-    result = TargetTest(y[:, None], None, [sites], age[:, None], flips=19).test_views([{"a": view}])
+    result = TargetTest(y[:, None], None, [sites], age[:, None], flips=19).test_views(
+        [[("a", view)]]
+    )
     design = np.column_stack([y, age, np.eye(3)[sites]])
     coefficients, squared_errors = np.linalg.lstsq(design, view.reshape(40, -1))[:2]
     errors = np.sqrt(squared_errors / 35 * np.linalg.inv(design.T @ design)[0, 0])
@@ -59,7 +61,7 @@ def count_rejections(structure, is_declared):
         views = {name: view + 2 * effects[name][levels] for name, view in views.items()}
         y = rng.standard_normal((12, 1))[levels] + 0.3 * rng.standard_normal((36, 1))
         options = {structure: levels if structure == "groups" else [levels]} if is_declared else {}
-        result = TargetTest(y, seed=seed, flips=49, **options).test_views([views])
+        result = TargetTest(y, seed=seed, flips=49, **options).test_views([views.items()])
         atlas = result.atlases[0]
         counts += np.array([atlas.region_p_fwer.min(), atlas.edge_p_fwer.min(), result.p]) <= 0.201
     return counts
@@ -77,7 +79,7 @@ def test_paired_design_is_compared_within_groups():
     groups, y = np.arange(40) // 2, np.arange(40)[:, None] % 2.0
     views = simulate_views(rng, 40)
     views["region"][:, 3] += 3 * y
-    result = TargetTest(y, groups).test_views([views]).atlases[0]
+    result = TargetTest(y, groups).test_views([views.items()]).atlases[0]
     assert_array_equal(np.flatnonzero(result.region_p_fwer <= 0.01), [3])
 
 
@@ -90,7 +92,9 @@ def test_family_wise_error_rate_holds_for_repeated_scans_within_families():
             + simulate_views(rng, 80, 12)["symmetric"]
         }
         y = rng.standard_normal((40, 1))[persons]
-        p_values.append(TargetTest(y, persons // 2, seed=seed, flips=99).test_views([views]).p)
+        p_values.append(
+            TargetTest(y, persons // 2, seed=seed, flips=99).test_views([views.items()]).p
+        )
     assert stats.kstest(p_values, "uniform").pvalue > 0.01
 
 

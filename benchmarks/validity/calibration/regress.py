@@ -19,8 +19,8 @@ from connectra.connectome.networks import average_network_pairs
 from connectra.inference.clusters import CLUSTER_STATISTICS
 from connectra.inference.correlation_tests import CorrelationTests
 from connectra.inference.partial_test import PartialTest
+from connectra.workflows.demographics import compute_balance
 from connectra.workflows.regression.analysis import RegressionRun
-from connectra.workflows.regression.balance import compute_balance
 from connectra.workflows.regression.families import Family
 
 FLIP_COUNT, PERMUTATION_COUNT = 99, 19
@@ -70,7 +70,7 @@ def _measure_run(run: RegressionRun, dataset: Dataset) -> Outcomes:
         prefix = "pairwise " if family.is_pairwise else ""
         outcomes |= {o._replace(variant=(prefix + o.variant).strip()): v for o, v in found.items()}
     outcomes[Output("covariates.tsv", "p_paper")] = _measure_paper_p(run, edges, dataset)
-    return outcomes | _measure_balance(run, dataset)
+    return outcomes | measure_balance(dataset, run.units, run.options.seed)
 
 
 def _measure_paper_p(run: RegressionRun, edges: np.ndarray, dataset: Dataset) -> float:
@@ -130,15 +130,15 @@ def _measure_correlations(
     return outcomes
 
 
-def _measure_balance(run: RegressionRun, dataset: Dataset) -> Outcomes:
+def measure_balance(dataset: Dataset, units: np.ndarray | None, seed: int) -> Outcomes:
     """Test `label` against motion, `score`, or `score` in two levels; one kind per data set."""
     table, p = dataset.cohort.participants, np.nan
     variables = [table[name] for name in ("mean_fd", "score") if name not in dataset.imbalanced]
     if "score" not in dataset.imbalanced:
         variables.append((table["score"] > table["score"].median()).astype("category"))
     if variables:
-        values = variables[run.options.seed % len(variables)]
-        p = compute_balance(values, table["label"].astype("category"), run.units).p
+        values = variables[seed % len(variables)]
+        p = compute_balance(values, table["label"].astype("category"), units).p
     outputs = Output("demographics.tsv", "p"), Output("run.json", "imbalances.p")
     return dict.fromkeys(outputs, _test_any(np.array([p])))
 

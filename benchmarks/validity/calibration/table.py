@@ -1,11 +1,13 @@
 """Measurement and storage of the table: one row per command, design and output column."""
 
+from contextlib import nullcontext
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import NamedTuple
+from unittest.mock import patch
 
-import numpy as np
 import pandas as pd
+from threadpoolctl import threadpool_limits
 
 from benchmarks.validity.calibration.designs import DESIGNS
 from connectra._utils.random_streams import create_replicate_rng
@@ -13,6 +15,8 @@ from connectra._utils.random_streams import create_replicate_rng
 # Each function maps a `Dataset` and a seed to a dict of `Output` to outcome.
 COMMANDS = {
     "regress": "benchmarks.validity.calibration.regress:measure_outcomes",
+    "classify": "benchmarks.validity.calibration.prediction:measure_classification",
+    "decode": "benchmarks.validity.calibration.prediction:measure_decoding",
 }
 LEVEL, MAX_RATE, MIN_COVERAGE = 0.05, 0.075, 0.92
 SET_COUNT, RERUN_SET_COUNT = 400, 2000
@@ -35,6 +39,17 @@ class Output(NamedTuple):
     variant: str = ""
 
 
+class Bounds(NamedTuple):
+    """An outcome: an estimate with its interval, whose truth is the mean estimate of the cell."""
+
+    value: float
+    low: float
+    high: float
+
+
+# Setting the thread limit anew in each call would take a quarter of the time.
+@threadpool_limits.wrap(1)
+@patch("connectra._utils.parallel.threadpool_limits", lambda *args, **kwargs: nullcontext())
 def measure_cells(command: str, design: str, indices: range, seed: int = SEED) -> pd.DataFrame:
     """Return the mean outcome of each output over the data sets with these `indices`."""
     measure_outcomes, outcomes = resolve_name(COMMANDS[command]), []
@@ -43,7 +58,11 @@ def measure_cells(command: str, design: str, indices: range, seed: int = SEED) -
         outcomes.append(measure_outcomes(DESIGNS[design](rng), int(rng.integers(2**31))))
     rows = []
     for output in dict.fromkeys(output for outcome in outcomes for output in outcome):
-        values = pd.Series([outcome.get(output, np.nan) for outcome in outcomes], dtype=float)
+        values = pd.Series([outcome[output] for outcome in outcomes if output in outcome])
+        if isinstance(values[0], Bounds):
+            bounds = pd.DataFrame(list(values)).dropna()
+            truth = bounds["value"].mean()
+            values = (bounds["low"] <= truth) & (truth <= bounds["high"])
         measure = "coverage" if output.column.endswith("_low") else "rate"
         rows.append((design, *output, measure, round(values.mean(), 4), values.count()))
     return pd.DataFrame(rows, columns=[*KEY_COLUMNS, "measure", "value", "set_count"])

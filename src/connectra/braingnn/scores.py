@@ -101,8 +101,13 @@ class ScoreMap:
         harmonized = apply_harmonization(features, self.scans, name, self.arrays)
         return torch.as_tensor(harmonized, device=self.device).view_as(scores)
 
-    def standardize_scores(self, name: str, scores: Tensor, confounds: np.ndarray) -> Tensor:
-        """Remove `confounds`, and scale each entry and then each scan. `scores` is overwritten."""
+    def standardize_scores(
+        self, name: str, scores: Tensor, confounds: np.ndarray
+    ) -> tuple[Tensor, np.ndarray]:
+        """Remove `confounds`, and scale each entry and then each scan. `scores` is overwritten.
+
+        Returns the float16 view, and the divisor (n_scans,) of each scan.
+        """
         arrays, flat = self.arrays, scores.flatten(1)
         if self.is_fitting:
             arrays["confound_means"] = confounds.mean(axis=0)
@@ -124,13 +129,14 @@ class ScoreMap:
             is_zscored = find_zscored_scans(self.atlas, self.scans.rows)
             flat[torch.as_tensor(is_zscored, device=self.device)] = 0
         scale = flat.new_tensor(arrays[f"{name}.scale"]).flatten()
-        for chunk in split_chunks(flat):
-            chunk.mul_(scale)
-            if scores.shape[2] > 1:
-                # A short or noisy scan is farther from the mean in every direction.
-                chunk.div_(chunk.square().mean(1, keepdim=True).sqrt().clamp(min=1e-6))
-            chunk.clamp_(-MAX_SCORE, MAX_SCORE)
-        return scores.half()
+        divisors = flat.new_ones(len(flat))
+        flat.mul_(scale)
+        if scores.shape[2] > 1:
+            # A short or noisy scan is farther from the mean in every direction.
+            powers = torch.cat([chunk.square().mean(1) for chunk in split_chunks(flat)])
+            divisors = powers.sqrt().clamp(min=1e-6)
+        flat.div_(divisors[:, None]).clamp_(-MAX_SCORE, MAX_SCORE)
+        return scores.half(), divisors.cpu().numpy()
 
     def _load_statistic(self, key: str) -> Tensor:
         values = torch.as_tensor(self.atlas.statistics[key][self.scans.rows], device=self.device)

@@ -1,5 +1,6 @@
 """Views: the standardised attention scores that the regional model and `ViewKernelRidge` read."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -34,6 +35,8 @@ class Views:
         The fitted transformer that computed the views.
     atlases : list of dict of Tensor
         The float16 views of each atlas by name. Their entries have unit variance.
+    scan_scales : list of dict of ndarray
+        For each view, the number (n_scans,) by which each scan was divided.
     tangent_features : ndarray of shape (n_scans, n_features)
         The lower triangles of the tangent maps before confound regression and scaling, for linear
         baselines. Their inner products are half the Frobenius inner products.
@@ -43,6 +46,7 @@ class Views:
     confounds: np.ndarray
     transformer: "ViewTransformer"
     atlases: list[AtlasViews]
+    scan_scales: list[dict[str, np.ndarray]]
     tangent_features: np.ndarray
 
     def __len__(self) -> int:
@@ -64,6 +68,18 @@ class Views:
     def to_numpy(self) -> list[dict[str, np.ndarray]]:
         """Return `atlases` as NumPy arrays."""
         return [{name: views[name].cpu().numpy() for name in views} for views in self.atlases]
+
+    def iter_unscaled(self) -> Iterator[Iterator[tuple[str, np.ndarray]]]:
+        """Yield each atlas's (name, view) pairs, with the scaling of each scan undone.
+
+        That scaling enlarges the error of the subtracted mean in the quieter scans, which a test
+        would take for an effect of any variable that is associated with the noise.
+        """
+        for views, scales in zip(self.atlases, self.scan_scales, strict=True):
+            yield (
+                (name, view.cpu().numpy() * scale[:, None, None])
+                for (name, view), scale in zip(views.items(), scales.values(), strict=True)
+            )
 
 
 @dataclass(frozen=True)
@@ -184,15 +200,16 @@ def _compute_views(
     device: str | None,
     is_fitting: bool,
 ) -> Views:
-    atlases, tangent_features = [], []
+    atlases, scan_scales, tangent_features = [], [], []
     timed_scans = apply_repetition_time(scans, transformer.repetition_time, resolve_device(device))
     for atlas, arrays in zip(timed_scans.atlases, transformer.arrays, strict=True):
         score_map = ScoreMap(timed_scans, atlas, arrays, resolve_device(device), is_fitting)
-        views = {}
+        views, scales = {}, {}
         for name in score_map.list_views():
             scores = score_map.compute_scores(name)
             if name == "tangent":
                 tangent_features.append(extract_features(scores))
-            views[name] = score_map.standardize_scores(name, scores, confounds)
+            views[name], scales[name] = score_map.standardize_scores(name, scores, confounds)
         atlases.append(views)
-    return Views(scans, confounds, transformer, atlases, np.hstack(tangent_features))
+        scan_scales.append(scales)
+    return Views(scans, confounds, transformer, atlases, scan_scales, np.hstack(tangent_features))

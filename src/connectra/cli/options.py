@@ -71,7 +71,7 @@ class LoaderOptions:
     orientation: Annotated[
         str | None, _build_option("NAME", "time-by-regions or regions-by-time (default: inferred).")
     ] = None
-    volumes: Annotated[str | None, _build_option("COLUMN", "Scan lengths of matrices.")] = None
+    volumes: Annotated[str | None, _build_option("COLUMN", "Matrices' lengths, or none.")] = None
     min_volumes: Annotated[
         int | None, _build_option("N", "Exclude scans with fewer usable volumes (default: 30).")
     ] = None

@@ -203,42 +203,6 @@ def match_level(factor: pd.Series, value: object) -> str:
     return levels[index]
 
 
-def encode_groups(
-    participants: pd.DataFrame, column: str | None, persons: np.ndarray | None = None
-) -> np.ndarray | None:
-    """Assign an index to each group of dependent scans.
-
-    Parameters
-    ----------
-    participants : pandas.DataFrame
-        One row per scan.
-    column : str or None
-        The column that names each scan's group. With None, each person is a group.
-    persons : ndarray of shape (n_rows,), optional
-        Each scan's person. All scans of a person must be in one group.
-
-    Returns
-    -------
-    ndarray of shape (n_rows,) or None
-        Group indices from 0; None if neither `column` nor `persons` is given.
-    """
-    if column is None:
-        return None if persons is None else pd.factorize(persons)[0]
-    codes = parse_factor(participants, column).cat.codes.to_numpy()
-    if (codes < 0).any():
-        raise InputError(
-            f"The group column '{column}' is missing for {(codes < 0).sum()} scans, "
-            f"such as {describe_row(participants, int(np.argmin(codes)))}. Give every scan a group."
-        )
-    if persons is not None and pd.Series(codes).groupby(persons).nunique().max() > 1:
-        raise InputError(
-            f"Column '{column}' puts one person's sessions in different groups. Set `groups` to "
-            "a column that keeps them together, or omit it to group the sessions by person.",
-            "groups",
-        )
-    return pd.factorize(codes)[0]
-
-
 def quote_name(column: str) -> str:
     """Return a column's name in formula syntax, in backticks unless it is an identifier."""
     return column if column.isidentifier() else f"`{column}`"

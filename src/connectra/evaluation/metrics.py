@@ -8,7 +8,7 @@ import pandas as pd
 
 from connectra.evaluation.splits import Fold, Labels
 from connectra.targets.base import Target
-from connectra.targets.estimates import HeldOut, Interval, compute_t_interval
+from connectra.targets.estimates import HeldOut, Interval, compute_difference_interval
 
 # For each model, its predictions for the test rows of each fold.
 Predictions = Mapping[str, Sequence[np.ndarray]]
@@ -63,7 +63,7 @@ def score_models(
     estimates = {model: target.estimate_primary_metric(held_out, pooled[model]) for model in pooled}
     best_baseline = max(baselines, key=lambda model: estimates[model].value)
     differences = {
-        model: compute_t_interval(estimate - estimates[best_baseline], held_out)
+        model: compute_difference_interval(estimate, estimates[best_baseline], held_out)
         for model, estimate in estimates.items()
     }
     return build_score_table(target, held_out, pooled, differences), best_baseline
@@ -113,7 +113,7 @@ def compare_models(
         labels.target.estimate_primary_metric(held_out, np.concatenate(by_fold))
         for by_fold in (predictions, reference_predictions)
     )
-    return compute_t_interval(estimate - reference, held_out)
+    return compute_difference_interval(estimate, reference, held_out)
 
 
 def score_folds(labels: Labels, folds: Sequence[Fold], predictions: Predictions) -> pd.DataFrame:

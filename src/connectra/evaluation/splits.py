@@ -166,7 +166,7 @@ def make_folds(
         names = leave_out
         if names is None:
             rng = create_replicate_rng(seed, "folds", trial)
-            names = 1 + _assign_test_folds(labels, folds, rng)
+            names = 1 + assign_test_folds(labels, folds, rng)
         for index, name in enumerate(np.unique(names).tolist()):
             rng = create_replicate_rng(seed, "fold", trial, index)
             train, test = all_rows[names != name], all_rows[names == name]
@@ -194,7 +194,8 @@ def _assign_tuning_splits(training: Labels, rng: np.random.Generator) -> np.ndar
     return _assign_folds(training, min(INNER_FOLD_COUNT, training.find_smallest_stratum()[0]), rng)
 
 
-def _assign_test_folds(labels: Labels, fold_count: int, rng: np.random.Generator) -> np.ndarray:
+def assign_test_folds(labels: Labels, fold_count: int, rng: np.random.Generator) -> np.ndarray:
+    """Return the fold index of each scan. The folds are stratified, within any blocks too."""
     if labels.blocks is None:
         return _assign_folds(labels, fold_count, rng)
     return assign_block_folds(labels.target, labels.y, labels.units, labels.blocks, fold_count, rng)

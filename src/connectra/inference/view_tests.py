@@ -5,7 +5,7 @@ weight: the folds' models share most of their training scans, and a statistic th
 them does not have its resampling distribution.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -115,16 +115,16 @@ class TargetTest:
         self._design = prepare_design(np.hstack([tested, nuisance]), self._groups)
 
     @limit_native_threads()
-    def test_views(self, atlases: Sequence[Mapping[str, np.ndarray]]) -> ViewSignificance:
+    def test_views(self, atlases: Iterable[Iterable[tuple[str, np.ndarray]]]) -> ViewSignificance:
         """Test each edge by its t, and each region by the sum of its edges' squared scores.
 
         Parameters
         ----------
-        atlases : sequence of mapping
-            The views of each atlas by name: symmetric or antisymmetric matrices
+        atlases : iterable of iterable of tuple
+            The (name, view) pairs of each atlas: symmetric or antisymmetric matrices
             (n_scans, n_regions, n_regions), or region values (n_scans, n_regions, 1).
         """
-        by_atlas = [{name: self._flip_view(views[name]) for name in views} for views in atlases]
+        by_atlas = [{name: self._flip_view(view) for name, view in views} for views in atlases]
         views = [view for statistics in by_atlas for view in statistics.values()]
         region_null = np.max([view.regions.max(axis=1) for view in views], axis=0)
         edge_null = np.max([view.max_t for view in views if view.t is not None], axis=0)

@@ -109,7 +109,7 @@ class BinaryTarget(CategoricalTarget):
         return {
             "auc": self.compute_primary_interval(held_out, predictions),
             "balanced_accuracy": compute_wilson_interval(average_estimates(recalls), held_out),
-            "brier": compute_t_interval(brier, held_out, 0, 1),
+            "brier": compute_t_interval(brier, held_out, 0, 1, brier.value),
             "sensitivity": compute_wilson_interval(recalls[1], held_out, stratum=1),
             "specificity": compute_wilson_interval(recalls[0], held_out, stratum=0),
         }

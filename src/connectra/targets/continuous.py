@@ -100,7 +100,7 @@ class ContinuousTarget(Target):
     def estimate_primary_metric(self, held_out: HeldOut, predictions: np.ndarray) -> Estimate:
         """Return the correlation after centring both variables in each fold and block."""
         values = _center_cells(np.column_stack([held_out.y, predictions]), held_out)
-        return _estimate_correlation(values, held_out.y.std())
+        return _estimate_correlation(values, held_out)
 
     def compute_primary_interval(self, held_out: HeldOut, predictions: np.ndarray) -> Interval:
         """Return Fisher's interval for the correlation."""
@@ -116,12 +116,16 @@ class ContinuousTarget(Target):
         errors, null_errors = predictions - held_out.y, held_out.null_predictions - held_out.y
         null_sum = np.sum(null_errors**2)
         ratio = np.sum(errors**2) / null_sum
-        r2 = Estimate(1 - ratio, (ratio * null_errors**2 - errors**2) / null_sum)
+        error_ratio = Estimate(ratio, (errors**2 - ratio * null_errors**2) / null_sum)
+        _, low, high = _compute_log_interval(error_ratio, held_out, second_order_scale=1)
         mae = estimate_mean(np.abs(errors), np.ones(len(errors)))
+        if np.ptp(held_out.folds):  # each scan also shifts the mean that predicts the other folds
+            shifts = np.sign(errors).mean() * null_errors / len(errors)
+            mae = Estimate(mae.value, mae.influence - shifts)
         metrics = {
             "r": self.compute_primary_interval(held_out, predictions),
-            "mae": compute_t_interval(mae, held_out, minimum=0),
-            "r2": compute_t_interval(r2, held_out, maximum=1),
+            "mae": _compute_log_interval(mae, held_out, second_order_scale=0.5),
+            "r2": Interval(1 - ratio, 1 - high, 1 - low),
         }
         if held_out.confounds is not None:
             metrics["r_partial"] = _compute_partial_interval(held_out, predictions)
@@ -140,21 +144,35 @@ class ContinuousTarget(Target):
         return {"kind": "continuous"}
 
 
+def _compute_log_interval(
+    error: Estimate, held_out: HeldOut, second_order_scale: float
+) -> Interval:
+    """Return the interval of a mean error on the log scale, where its variance is stable."""
+    log_ratio = Estimate(0.0, error.influence / (error.value or 1))
+    bounds = compute_t_interval(log_ratio, held_out, second_order_scale=second_order_scale)
+    return Interval(*error.value * np.exp(bounds))
+
+
 def _center_cells(values: np.ndarray, held_out: HeldOut) -> np.ndarray:
-    cells = pd.DataFrame(values).groupby([held_out.folds, held_out.blocks])
-    return values - cells.transform("mean").to_numpy()
+    centred = values.astype(float)
+    for rows in held_out.cells:
+        centred[rows] -= centred[rows].mean(axis=0)
+    return centred
 
 
-def _estimate_correlation(values: np.ndarray, target_sd: float) -> Estimate:
+def _estimate_correlation(values: np.ndarray, held_out: HeldOut) -> Estimate:
     """Correlate the centred observed and predicted `values` (n_predictions, 2)."""
     scales = values.std(axis=0)
-    if scales[0] <= 1e-9 * target_sd:  # no cell has two different values
+    if scales[0] <= 1e-9 * held_out.y.std():  # no cell has two different values
         return Estimate(np.nan, np.zeros(len(values)))
     if scales[1] < 1e-9 * scales[0]:
         return Estimate(0.0, np.zeros(len(values)))
     observed, predicted = (values / scales).T
     correlation = np.mean(observed * predicted)
     influence = observed * predicted - correlation * (observed**2 + predicted**2) / 2
+    for rows in held_out.cells:  # centring shrinks the products of a cell with few units
+        unit_count = len(np.unique(held_out.units[rows]))
+        influence[rows] *= np.sqrt(unit_count / max(unit_count - 1, 1))
     return Estimate(correlation, influence / len(values))
 
 
@@ -166,5 +184,5 @@ def _compute_partial_interval(held_out: HeldOut, predictions: np.ndarray) -> Int
     values = _center_cells(np.column_stack([held_out.y, predictions]), held_out)
     vectors, singular_values, _ = np.linalg.svd(columns, full_matrices=False)
     basis = vectors[:, singular_values > 1e-8 * np.sqrt(len(columns))]
-    correlation = _estimate_correlation(values - basis @ (basis.T @ values), held_out.y.std())
+    correlation = _estimate_correlation(values - basis @ (basis.T @ values), held_out)
     return compute_fisher_interval(correlation, held_out, basis.shape[1])

@@ -82,7 +82,7 @@ class HeldOut:
         """The factor on a score's variance. The scans of a single fold do not train each other."""
         return VARIANCE_INFLATION if np.ptp(self.folds) else 1.0
 
-    @property
+    @cached_property
     def is_scorable(self) -> bool:
         """Whether every stratum that has a scan has the scored units that an interval requires."""
         return self.unit_counts.min() >= MIN_SCORED_UNITS
@@ -91,6 +91,11 @@ class HeldOut:
     def unit_counts(self) -> pd.Series:
         """The number of scored units in each stratum that has a scan, by stratum index."""
         return self._count_distinct(self.units)
+
+    @cached_property
+    def unit_shares(self) -> np.ndarray:
+        """Each unit's fraction of the predictions, in the order of first occurrence."""
+        return np.bincount(pd.factorize(self.units)[0]) / len(self.units)
 
     @cached_property
     def scan_counts(self) -> pd.Series:
@@ -128,14 +133,35 @@ def average_estimates(estimates: Sequence[Estimate]) -> Estimate:
 
 
 def compute_t_interval(
-    estimate: Estimate, held_out: HeldOut, minimum: float = -np.inf, maximum: float = np.inf
+    estimate: Estimate,
+    held_out: HeldOut,
+    minimum: float = -np.inf,
+    maximum: float = np.inf,
+    second_order_scale: float = 0.0,
 ) -> Interval:
-    """Return Student's interval, clipped to the range from `minimum` to `maximum`."""
+    """Return Student's interval, clipped to the range from `minimum` to `maximum`.
+
+    The influences give the variance of order 1 / units. It vanishes for the squared error of nearly
+    constant predictions, and it is often too small with few units. Fitting the models adds a term
+    of about `second_order_scale` / units times a chi-squared variable with two degrees of freedom.
+    """
     if not held_out.is_scorable:
         return Interval(estimate.value, np.nan, np.nan)
-    half_width = _compute_quantile(held_out) * np.sqrt(_compute_variance(estimate, held_out))
-    bounds = estimate.value + np.array([0, -half_width, half_width])
+    variance, counts = _compute_variance(estimate, held_out), held_out.unit_counts
+    if np.ptp(held_out.folds):
+        variance += 4 * (second_order_scale / (len(counts) * counts.min())) ** 2
+    totals, quantile = _sum_units(estimate, held_out), _compute_quantile(held_out)
+    # The first term of the Edgeworth expansion lengthens the side of the longer tail.
+    shift = np.sum(totals**3) / ((totals @ totals) ** 1.5 or 1) * (2 * quantile**2 + 1) / 6
+    quantiles = np.array([0, min(shift, 0) - quantile, max(shift, 0) + quantile])
+    bounds = estimate.value + quantiles * np.sqrt(variance)
     return Interval(*bounds.clip(minimum, maximum))
+
+
+def compute_difference_interval(first: Estimate, second: Estimate, held_out: HeldOut) -> Interval:
+    """Return the interval of the paired difference between two models' primary metrics."""
+    scale = 0.0 if first is second else 0.5
+    return compute_t_interval(first - second, held_out, second_order_scale=scale)
 
 
 def compute_fisher_interval(estimate: Estimate, held_out: HeldOut, rank: int = 0) -> Interval:
@@ -171,10 +197,12 @@ def compute_wilson_interval(
         return Interval(estimate.value, np.nan, np.nan)
     proportion, variance = estimate.value, _compute_variance(estimate, held_out)
     has_variance = variance > 1e-20
-    counts = held_out.scan_counts if has_variance else held_out.unit_counts
-    if stratum is not None:
-        counts = counts.loc[[stratum]]
-    sample_size = len(counts) ** 2 / np.sum(1 / counts.to_numpy()) / held_out.variance_inflation
+    strata = slice(None) if stratum is None else [stratum]
+    units, scans = held_out.unit_counts.loc[strata], held_out.scan_counts.loc[strata]
+    # A few groups cannot show that their scans are independent, so two more are assumed not to be.
+    dependence = 2 / (units.to_numpy() + 2) if has_variance else 1
+    reciprocals = dependence / units.to_numpy() + (1 - dependence) / scans.to_numpy()
+    sample_size = len(units) ** 2 / np.sum(reciprocals) / held_out.variance_inflation
     if has_variance:
         sample_size = min(sample_size, proportion * (1 - proportion) / variance)
     ratio = _compute_quantile(held_out) ** 2 / sample_size
@@ -183,10 +211,16 @@ def compute_wilson_interval(
     return Interval(proportion, np.clip(low, 0, proportion), np.clip(high, proportion, 1))
 
 
-def _compute_variance(estimate: Estimate, held_out: HeldOut) -> float:
+def _sum_units(estimate: Estimate, held_out: HeldOut) -> np.ndarray:
+    """Return each unit's influence, corrected for its own pull on the estimate (CR2)."""
     totals = np.bincount(pd.factorize(held_out.units)[0], estimate.influence)
-    return held_out.variance_inflation * (totals @ totals) * len(totals) / (len(totals) - 1)
+    return totals / np.sqrt(1 - held_out.unit_shares)
+
+
+def _compute_variance(estimate: Estimate, held_out: HeldOut) -> float:
+    return held_out.variance_inflation * np.sum(_sum_units(estimate, held_out) ** 2)
 
 
 def _compute_quantile(held_out: HeldOut) -> float:
-    return stdtrit(held_out.unit_counts.min() - 1, 1 - 0.025 / held_out.comparison_count)
+    count = min(held_out.unit_counts.min(), max(2, 1 / np.sum(held_out.unit_shares**2)))
+    return stdtrit(count - 1, 1 - 0.025 / held_out.comparison_count)

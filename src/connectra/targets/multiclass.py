@@ -115,11 +115,12 @@ class MulticlassTarget(CategoricalTarget):
         y, weights = held_out.y, compute_balancing_weights(held_out)
         recalls = self._estimate_recalls(held_out, predictions)
         squared_errors = np.sum((predictions - self.build_response(y)) ** 2, axis=1) / 2
+        brier = estimate_mean(squared_errors, weights)
         aucs = self._estimate_class_aucs(held_out, predictions)
         return {
             "auc": compute_wilson_interval(average_estimates(aucs), held_out),
             "balanced_accuracy": compute_wilson_interval(average_estimates(recalls), held_out),
-            "brier": compute_t_interval(estimate_mean(squared_errors, weights), held_out, 0, 1),
+            "brier": compute_t_interval(brier, held_out, 0, 1, brier.value),
         } | {
             column: compute_wilson_interval(auc, held_out)
             for column, auc in zip(name_class_auc_columns(self.stratum_names), aucs, strict=True)

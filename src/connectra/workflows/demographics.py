@@ -22,6 +22,8 @@ from connectra.results.schema.record import PERSON_COUNT, SCAN_COUNT
 
 ALL_SCANS = "all scans"
 _TEXT_COLUMNS = ("variable", "level", "group", "test")
+# Welch's test is inaccurate if the skewness of a difference of means exceeds about this.
+_MAX_SKEWNESS = 0.2
 _COLUMNS = (
     *("variable", "level", "group", "count", "percent"),
     *("mean", "sd", "minimum", "maximum", "missing", "test", "p"),
@@ -71,7 +73,10 @@ def find_nuisance_variables(participants: pd.DataFrame) -> dict[str, pd.Series]:
 
 
 def describe_sample(
-    cohort: Cohort, columns: Iterable[str | pd.Series], group: pd.Series | None
+    cohort: Cohort,
+    columns: Iterable[str | pd.Series],
+    group: pd.Series | None,
+    groups: np.ndarray | None = None,
 ) -> dict[str, pd.DataFrame]:
     """Build the tables that describe the analysed and the excluded scans.
 
@@ -84,6 +89,8 @@ def describe_sample(
         table's site, motion and repetition time columns are added.
     group : pandas.Series or None
         A categorical with one entry per scan, named after the column from which it derives.
+    groups : ndarray of shape (n_scans,), optional
+        The independent units of the tests of balance. By default they are the persons.
 
     Returns
     -------
@@ -104,9 +111,10 @@ def describe_sample(
         variables.setdefault(name.casefold(), levels.rename(name))
     rows = [] if cohort.persons is None else list(_count_persons(cohort.persons, group))
     for values in variables.values():
-        association = Association()
-        if group is not None and values is not group:
-            association = compute_association(values, group, cohort.persons)
+        association, units = Association(), cohort.persons if groups is None else groups
+        is_unit = units is not None and is_factor(values) and values.nunique() == units.max() + 1
+        if group is not None and values is not group and not is_unit:
+            association = compute_balance(values, group, units)
         summaries = _summarize_by_group(values, group, cohort.persons)
         rows += [row | association._asdict() for row in summaries]
     demographics = pd.DataFrame(rows, columns=_COLUMNS).astype(dict.fromkeys(_TEXT_COLUMNS, object))
@@ -115,6 +123,21 @@ def describe_sample(
         "demographics": demographics,
         "details/exclusion_counts": _count_exclusions(cohort, group, site),
     }
+
+
+def compute_balance(first: pd.Series, second: pd.Series, units: np.ndarray | None) -> Association:
+    """Apply `compute_association` to the independent `units`, (n,), on ranks if Welch's would fail.
+
+    That is the case for a skewed variable, such as motion, in levels of unequal size.
+    """
+    if is_factor(first) != is_factor(second):
+        values, factor = (second, first) if is_factor(first) else (first, second)
+        codes = pd.Series(np.arange(len(values)) if units is None else units, values.index)
+        sizes = codes.groupby(factor, observed=True).nunique()
+        if abs(values.skew()) * (sizes.min() ** -0.5 - sizes.max() ** -0.5) > _MAX_SKEWNESS:
+            test, p = compute_association(values.rank(), factor, units)
+            return Association(f"{test} on ranks" if str(test).startswith("Welch") else test, p)
+    return compute_association(first, second, units)
 
 
 def compute_association(

@@ -24,7 +24,7 @@ from connectra.inference.partial_test import PartialTest, run_partial_test
 from connectra.results.schema.regression import RegressionFindings, RegressionOptions
 from connectra.results.storage import SavedModel
 from connectra.workflows import demographics
-from connectra.workflows.regression import balance, checks, details
+from connectra.workflows.regression import checks, details
 from connectra.workflows.regression.families import Family
 from connectra.workflows.regression.harmonization import harmonize_edges
 from connectra.workflows.regression.localization import (
@@ -202,11 +202,8 @@ class RegressionRun:
         sample, (cohort, design, matrix, _) = self.sample, self.sample
         variables = demographics.read_design_variables(design.spec, cohort.participants)
         group = details.select_group(sample, variables)
-        self.tables |= demographics.describe_sample(cohort, variables.values(), group)
+        self.tables |= demographics.describe_sample(cohort, variables.values(), group, self.groups)
         nuisance = demographics.find_nuisance_variables(cohort.participants)
-        if group is not None:
-            described = {str(v.name): v for v in (*nuisance.values(), *variables.values())}
-            balance.update_tests(self.tables["demographics"], described, group, self.units)
         self.arrays["details/group_means"] = details.compute_group_means(correlations, group)
         self.findings["group_column"] = None if group is None else group.name
         self.findings["imbalances"] = details.find_imbalances(

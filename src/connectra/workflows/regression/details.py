@@ -18,7 +18,7 @@ from connectra.inference.multiple_testing import SIGNIFICANCE_LEVEL
 from connectra.inference.weighting import compute_column_norms, compute_reciprocal, iter_edge_blocks
 from connectra.results.schema.regression import Imbalance
 from connectra.workflows import demographics
-from connectra.workflows.regression.balance import compute_balance
+from connectra.workflows.demographics import compute_balance
 from connectra.workflows.regression.edge_names import get_edge_regions
 from connectra.workflows.regression.families import Effect, Family
 from connectra.workflows.regression.harmonization import is_factor_in_span

@@ -184,7 +184,7 @@ def _describe_final_model(model: BaseBrainGNN, views: Views, labels: Labels, see
     """Return the fields of `FinalModel` as arrays, which a checkpoint can store."""
     response = labels.target.build_response(labels.y)
     test = TargetTest(response, labels.groups, [labels.blocks], views.confounds, seed)
-    significance = test.test_views(views.to_numpy())
+    significance = test.test_views(views.iter_unscaled())
     config, tensors = model.to_data()
     description = {
         "config": config,

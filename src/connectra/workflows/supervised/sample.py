@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from connectra._utils.text import format_truncated_list
+from connectra.braingnn.scans import Scans, prepare_scans
 from connectra.connectome.confounds import fit_confounds, remove_confounds
 from connectra.connectome.estimation import REPAIRED_EIGENVALUE
 from connectra.data.cohort import Cohort
@@ -22,6 +23,7 @@ from connectra.evaluation.splits import Labels
 from connectra.exceptions import InputError
 from connectra.results.schema.supervised import SupervisedOptions
 from connectra.targets.base import Target
+from connectra.targets.continuous import ContinuousTarget
 from connectra.workflows.supervised.atlases import AtlasCohorts
 from connectra.workflows.supervised.blocks import (
     Blocks,
@@ -97,6 +99,16 @@ class Sample:
     def read_levels(self, column: str | None) -> np.ndarray | None:
         """Return each scan's level of `column` as a string, or None without a column."""
         return None if column is None else read_levels(self.cohorts.first.participants, column)
+
+    def prepare_scans(self) -> Scans:
+        """Return the input of the models."""
+        return prepare_scans(
+            self.cohorts.build_model_input(),
+            self.options.device,
+            sites=self.read_levels(self.options.harmonize),
+            repetition_times=self.structure.repetition_times,
+            ids=self.cohorts.first.ids,
+        )
 
     def build_confounds(self) -> Confounds | None:
         """Return the formula's columns, the site and the scan length, or None without any."""
@@ -199,7 +211,7 @@ def build_sample(cohorts: AtlasCohorts, target: Target, options: SupervisedOptio
             held_out, held_out_structure, response, options.target, options.site
         )
         codes[is_held_out] = codes.max() + 1 + scored_blocks.codes
-    return Sample(
+    sample = Sample(
         cohorts=cohorts,
         options=options,
         structure=structure,
@@ -211,6 +223,11 @@ def build_sample(cohorts: AtlasCohorts, target: Target, options: SupervisedOptio
         scored_blocks=scored_blocks,
         shrinkage=_choose_shrinkage(cohorts, ~is_held_out),
     )
+    if not isinstance(target, ContinuousTarget):
+        return sample
+    covariates = sample.build_nuisances().get("confounds")
+    labels = replace(sample.labels, sites=structure.sites, confounds=covariates)
+    return replace(sample, labels=labels)
 
 
 def _resolve_site_columns(cohort: Cohort, options: SupervisedOptions) -> SiteColumns:

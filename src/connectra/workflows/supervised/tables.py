@@ -16,7 +16,7 @@ from connectra.evaluation.interpretation import (
 from connectra.evaluation.metrics import Predictions, collect_held_out
 from connectra.evaluation.residuals import build_residual_columns, fit_residual_correction
 from connectra.evaluation.splits import Fold, Labels
-from connectra.inference.view_tests import TargetTest, ViewSignificance
+from connectra.inference.view_tests import FLIP_COUNT, TargetTest, ViewSignificance
 from connectra.targets.categorical import CategoricalTarget
 from connectra.targets.estimates import HeldOut
 from connectra.workflows.demographics import describe_sample, read_design_variables
@@ -89,7 +89,9 @@ def build_sample_tables(sample: Sample) -> dict[str, pd.DataFrame]:
     classes = pd.Categorical.from_codes(
         sample.labels.y, pd.Index(sample.labels.target.stratum_names)
     )
-    return describe_sample(cohort, columns, pd.Series(classes, name=options.target))
+    return describe_sample(
+        cohort, columns, pd.Series(classes, name=options.target), sample.labels.groups
+    )
 
 
 def summarize_graphs(
@@ -152,7 +154,9 @@ def summarize_graphs(
     )
 
 
-def compute_sparsity_p(sample: Sample, held_out: HeldOut, sparsity: np.ndarray) -> float:
+def compute_sparsity_p(
+    sample: Sample, held_out: HeldOut, sparsity: np.ndarray, flips: int = FLIP_COUNT
+) -> float:
     """Test the `sparsity` of each held-out graph, given its fold, its block and the confounds."""
     confounds = sample.build_confounds()
     test = TargetTest(
@@ -161,5 +165,6 @@ def compute_sparsity_p(sample: Sample, held_out: HeldOut, sparsity: np.ndarray) 
         [held_out.folds, held_out.blocks],
         None if confounds is None else confounds.matrix[held_out.scans],
         sample.options.seed,
+        flips,
     )
     return test.test_values(sparsity, held_out.variance_inflation)

@@ -14,7 +14,6 @@ import pandas as pd
 from connectra._utils.parallel import Runner
 from connectra.braingnn.amplitudes import describe_zscored_scans
 from connectra.braingnn.estimator import build_estimator
-from connectra.braingnn.scans import prepare_scans
 from connectra.evaluation.baselines import BaselineSet
 from connectra.evaluation.metrics import (
     build_error_tables,
@@ -75,11 +74,6 @@ class Execution(NamedTuple):
 def evaluate_models(task: Task[AnalysisT], sample: Sample, execution: Execution) -> AnalysisT:
     """Fit BrainGNN and the baselines to the folds of `sample`, and score them."""
     options, start_time = sample.options, perf_counter()
-    confounds, nuisances = sample.build_confounds(), sample.build_nuisances()
-    if task.corrects_residuals:
-        covariates = nuisances.get("confounds")
-        labels = replace(sample.labels, sites=sample.structure.sites, confounds=covariates)
-        sample = replace(sample, labels=labels)
     folds = _make_folds(sample, cross_validates=task.corrects_residuals or not options.holdout)
     _check_scored_scans(sample, folds[-1:] if options.holdout else folds[:-1])
     if task.corrects_residuals and options.holdout:
@@ -96,14 +90,9 @@ def evaluate_models(task: Task[AnalysisT], sample: Sample, execution: Execution)
     thread_count, batch_size = plan_resources(
         estimator, sample.cohorts, folds, Runner(execution.jobs).workers, not execution.scheduler
     )
-    scans = prepare_scans(
-        sample.cohorts.build_model_input(),
-        options.device,
-        sites=sample.read_levels(options.harmonize),
-        repetition_times=sample.structure.repetition_times,
-        ids=sample.cohorts.first.ids,
-    )
+    scans = sample.prepare_scans()
     estimator.check_input(scans)
+    confounds, nuisances = sample.build_confounds(), sample.build_nuisances()
     dataset = Dataset(estimator, scans, sample.labels, confounds, task.baselines, nuisances)
     fit_time = perf_counter()
     with Runner(*execution._replace(jobs=thread_count)) as runner:
