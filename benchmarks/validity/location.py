@@ -5,9 +5,10 @@ from functools import cache
 
 import numpy as np
 
-from benchmarks.cohorts import SHARED
-from benchmarks.validity.error_rates import CLUSTER_THRESHOLDS, LEVEL, SEED
-from benchmarks.validity.scenarios import Rng, build_label
+from benchmarks.cohorts import SHARED, load_hcp_matrices
+from benchmarks.validity.calibration.datasets import Rng
+from benchmarks.validity.calibration.regress import CLUSTER_THRESHOLDS
+from benchmarks.validity.calibration.table import LEVEL, SEED
 from connectra import Cohort, load_cohort, regress
 from connectra._utils.parallel import Runner
 from connectra._utils.random_streams import create_replicate_rng
@@ -33,9 +34,8 @@ PLANTED_SIZE = 0.5  # standard deviations of each edge
 PATTERNS = ("module", "module, mixed signs", "hub", "hub, mixed signs", "scattered")
 
 
-@cache
-def load_hcp_correlations() -> np.ndarray:
-    return np.load(SHARED / "hcp" / "networks.npy").astype(float)
+def build_label(count: int, row_count: int) -> np.ndarray:
+    return np.arange(row_count) < count
 
 
 @cache
@@ -57,7 +57,7 @@ def run_label_tests(
 def measure_single_pair(seed: int, index: int) -> dict[str, np.ndarray]:
     """Raise one correlation by 0.15 in 100 of 200 HCP subjects; return what each test flags."""
     rng = create_replicate_rng(seed, "single pair", index)
-    matrices, label = rng.choice(load_hcp_correlations(), 200, False), build_label(100, 200) * 1.0
+    matrices, label = rng.choice(load_hcp_matrices(), 200, False), build_label(100, 200) * 1.0
     edge = rng.choice(np.flatnonzero(extract_lower_triangle(matrices).max(axis=0) < 0.8))
     is_planted = np.arange(105) == edge
     matrices += 0.15 * label[:, None, None] * build_symmetric_matrix(is_planted)

@@ -7,13 +7,22 @@ from time import process_time
 import numpy as np
 from nilearn.mass_univariate import permuted_ols
 
-from benchmarks.validity.error_rates import LEVEL, SEED
-from benchmarks.validity.scenarios import TEMPORAL_POLE, draw_hcp_scenario
+from benchmarks import cohorts
+from benchmarks.validity.calibration.table import LEVEL, SEED
 from connectra._utils.parallel import Runner
 from connectra._utils.random_streams import create_replicate_rng
 from connectra.inference.partial_test import run_partial_test
 
 EFFECTS = {"20 edges by 0.05 SD": (20, 0.05), "one edge by 0.12 SD": (1, 0.12)}
+TEMPORAL_POLE = 6  # among HCP's covariates
+
+
+def draw_hcp_effect(rng, affected_count: int, size: float) -> tuple[np.ndarray, np.ndarray]:
+    """Return HCP's permuted edges and its covariates, of which the first shifts some edges."""
+    covariates, edges = cohorts.hcp()
+    effect = size * edges.std(axis=0) * (rng.permutation(edges.shape[1]) < affected_count)
+    design = np.roll(covariates, -TEMPORAL_POLE, axis=1)
+    return edges[rng.permutation(len(edges))] + np.outer(design[:, 0], effect), design
 
 
 def compute_partial_test_p(edges, design, resamples, seed=0, jobs=1):
@@ -49,11 +58,9 @@ def measure_detection(study: tuple[str, str, int, int], index: int) -> dict[str,
     """Return whether Temporalpole is significant, whether another term is, and the CPU time."""
     test, effect, resamples, seed = study
     rng = create_replicate_rng(seed, effect, index)
-    scenario = draw_hcp_scenario(rng, TEMPORAL_POLE, *EFFECTS[effect])
+    edges, design = draw_hcp_effect(rng, *EFFECTS[effect])
     started = process_time()
-    is_significant = (
-        TESTS[test](scenario.edges, scenario.design, resamples, int(rng.integers(2**31))) <= LEVEL
-    )
+    is_significant = TESTS[test](edges, design, resamples, int(rng.integers(2**31))) <= LEVEL
     return {
         "measures": np.array(
             [is_significant[0], is_significant[1:].any(), process_time() - started]

@@ -16,10 +16,14 @@ def main() -> None:
         metavar="SETS",
         help="print the rates of other data sets; write nothing",
     )
+    parser.add_argument("--summary", action="store_true", help="only summarise the stored rows")
     options = parser.parse_args()
     if unknown := set(options.designs) - set(DESIGNS):
         parser.error(f"unknown designs: {', '.join(sorted(unknown))}")
     for command in [options.command] if options.command else table.COMMANDS:
+        if options.summary:
+            print(table.format_summary(command))
+            continue
         for design in options.designs or DESIGNS:
             if options.trial:
                 rows = table.measure_cells(command, design, range(options.trial), table.TRIAL_SEED)

@@ -90,6 +90,19 @@ def read_table(command: str) -> pd.DataFrame:
     return pd.read_csv(path, sep="\t", keep_default_na=False, na_values=["n/a"])
 
 
+def format_summary(command: str) -> str:
+    """Return a Markdown table of each output's mean over the designs, and its worst design."""
+    lines = ["| file | column | designs | mean | worst | in |", "|---|---|--:|--:|--:|---|"]
+    for (file, column, variant), rows in read_table(command).dropna().groupby(KEY_COLUMNS[1:]):
+        is_rate = (rows["measure"] == "rate").all()
+        worst = rows.sort_values("value", ascending=not is_rate, kind="stable").iloc[0]
+        lines.append(
+            f"| `{file}` | `{column}`{variant and ', ' + variant} | {len(rows)} "
+            f"| {rows['value'].mean():.3f} | {worst['value']:.3f} | `{worst['design']}` |"
+        )
+    return "\n".join(lines)
+
+
 def update_table(command: str, rows: pd.DataFrame) -> None:
     """Replace the committed rows of the designs in `rows`."""
     path = TABLE_DIRECTORY / f"{command}.tsv"
