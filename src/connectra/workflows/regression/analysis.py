@@ -110,8 +110,12 @@ class RegressionRun:
             checks.check_edges_vary(raw, cohort.regions)
             edges, combat = harmonize_edges(raw, self.sample, self.options.harmonize)
         with self._record_time("sign_flips"):
-            options = self._flip_options | {"groups": self.groups, "unharmonized": raw}
-            tests = [run_partial_test(edges, matrix, f.terms, **options) for f in self.families]
+            tests = [
+                run_partial_test(
+                    edges, matrix, family.terms, self.groups, unharmonized=raw, **self._flip_options
+                )
+                for family in self.families
+            ]
         return edges, combat, tests
 
     def test_correlations(
