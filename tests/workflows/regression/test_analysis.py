@@ -108,7 +108,7 @@ def test_subject_values_and_group_means_reproduce_the_estimates(cohort, result):
 
 def test_motion_dependence_is_a_partial_correlation_with_its_rank(cohort):
     table, edges = cohort.participants, extract_lower_triangle(cohort.correlations)
-    actual = regress(cohort, "age", "mean_fd", **QUICK).arrays["details/motion"]
+    actual = regress(cohort, "age", "I(mean_fd)", **QUICK).arrays["details/motion"]
     matrix = np.corrcoef([table["mean_fd"].rank(), edges[:, 40], table["age"], table["mean_fd"]])
     inverse = np.linalg.inv(matrix)
     assert actual["before"][40] == pytest.approx(matrix[0, 1], abs=1e-5)
