@@ -45,3 +45,10 @@ def test_spline_spans_truncated_power_basis_inside_and_beyond_its_range():
 )
 def test_only_bare_untested_main_effect_is_spline(test, adjust, widths):
     assert build_spline_design(test, adjust).widths == widths
+
+
+@pytest.mark.parametrize(("decimals", "width"), [(0, 2), (1, 5)])
+def test_ties_do_not_reduce_knot_count(decimals, width):
+    table = pd.DataFrame({"motion": np.append(TABLE.motion[2:], [1, 2]).round(decimals) / 4})
+    design = build_design(table, None, "motion", ids=list(table.index), spline_columns=["motion"])
+    assert design.widths == [width]

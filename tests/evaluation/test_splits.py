@@ -112,3 +112,10 @@ def test_sites_with_opposite_prevalences_fill_every_fold():
     y, sites = np.array([0] * 9 + [1] * 10 + [0]), np.arange(20) // 10
     folds = make_folds(Labels(y, None, TARGET, sites), folds=10)
     assert [len(fold.test) for fold in folds] == [2] * 10
+
+
+def test_rare_class_at_one_small_site_is_spread_over_folds():
+    sites = np.repeat([0, 1, 2], [12, 50, 50])
+    y = (np.arange(112) < 5).astype(int)
+    folds = make_folds(Labels(y, None, TARGET, sites), folds=5)
+    assert [y[fold.test].sum() for fold in folds] == [1] * 5

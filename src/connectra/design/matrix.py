@@ -56,6 +56,11 @@ class Design:
         """The number of tested columns."""
         return sum(map(len, self.terms.values()))
 
+    @property
+    def spline_terms(self) -> list[str]:
+        """The names of the adjustment terms that were given a spline."""
+        return [name for term in self.spec for name, node in term.items() if "knots" in node]
+
 
 def build_design(
     participants: pd.DataFrame,

@@ -43,11 +43,7 @@ def add_spline_knots(
     notes = []
     for name, node in nodes.items():
         # The approximation error must shrink faster than the standard error as the rows increase.
-        count = min(
-            round(np.cbrt(len(values[name]) / len(nodes))), len(np.unique(values[name])) // 2
-        )
-        quantiles = np.linspace(_BOUNDARY_QUANTILE, 1 - _BOUNDARY_QUANTILE, count)
-        knots = np.unique(np.quantile(values[name], quantiles, method="nearest"))
+        knots = _select_knots(values[name], round(np.cbrt(len(values[name]) / len(nodes))))
         if len(knots) > 2:
             node["knots"] = knots.tolist()
             notes.append(
@@ -55,6 +51,14 @@ def add_spline_knots(
                 "quantiles. I() in the formula gives a slope instead."
             )
     return notes
+
+
+def _select_knots(values: np.ndarray, count: int) -> np.ndarray:
+    """Return `count` quantiles. Tied ones are replaced by the most frequent other values."""
+    quantiles = np.linspace(_BOUNDARY_QUANTILE, 1 - _BOUNDARY_QUANTILE, count)
+    distinct, frequencies = np.unique(values, return_counts=True)
+    is_quantile = np.isin(distinct, np.quantile(values, quantiles, method="nearest"))
+    return np.sort(distinct[np.lexsort([-frequencies, ~is_quantile])[:count]])
 
 
 def build_spline_basis(values: np.ndarray, knots: Sequence[float]) -> np.ndarray:

@@ -36,10 +36,12 @@ def assign_block_folds(
     # A scan's weight makes every stratum count equally in the balance of the folds.
     weights = np.eye(strata.max() + 1)[strata] / np.bincount(strata)[strata, None]
     loads, folds = np.zeros((fold_count, weights.shape[1])), np.empty(len(y), dtype=int)
+    unit_counts = pd.Series(units).groupby(strata).nunique()
     block_rows = pd.Series(y).groupby(blocks[first_rows][units]).indices.values()
     for rows in sorted(block_rows, key=len, reverse=True):
-        # No chunk is larger than a fold, so every fold gets one.
-        min_count = -(-len(np.unique(units[rows])) * fold_count // len(first_rows))
+        # No chunk has more than a fold's share of a stratum, so every fold gets one.
+        block_counts = pd.Series(units[rows]).groupby(strata[rows]).nunique()
+        min_count = int(np.ceil((block_counts * fold_count / unit_counts).max()))
         chunks = _split_block(
             target.assign_strata(y[rows]), units[rows], min_count, fold_count, rng
         )
@@ -63,6 +65,7 @@ def _split_block(
     # Two units of each stratum are compared more efficiently than one. With two chunks, the
     # training scans of each include the block.
     chunk_count = np.clip(max(minority_count // 2, min(minority_count, 2)), min_count, max_count)
+    chunk_count = min(chunk_count, units.max() + 1)
     mean_strata = np.bincount(units, strata) / np.bincount(units)
     order = np.lexsort([rng.random(len(mean_strata)), mean_strata])
     return np.argsort(order)[units] % chunk_count

@@ -99,6 +99,10 @@ class Labels:
         y = pd.Series(self.y[train])
         return (y.groupby(self.sites[train]).mean() - y.mean()).to_dict()
 
+    def center_sites(self, train: np.ndarray) -> Self:
+        """Return the labels of the rows `train`, with their sites' offsets subtracted from `y`."""
+        return replace(self.take_rows(train), y=self.y[train] - self.compute_offsets(train, train))
+
     def compute_offsets(self, train: np.ndarray, rows: np.ndarray) -> np.ndarray | int:
         """Return the offsets of `rows` that are fitted to the rows `train`."""
         sites = None if self.sites is None else self.sites[rows]
@@ -111,6 +115,11 @@ class Labels:
             (len(np.unique(self.units[strata == index])), self.target.describe_stratum(index))
             for index in range(len(self.target.stratum_names))
         )
+
+
+def name_error_reference(has_offset: np.ndarray) -> str:
+    """Name the null model of scans, given whether each has the training mean of its own site."""
+    return "site means" if has_offset.all() else "some site means" if has_offset.any() else "mean"
 
 
 def get_site_offsets(offsets: dict[str, float], sites: np.ndarray | None) -> np.ndarray | int:

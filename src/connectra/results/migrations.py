@@ -17,15 +17,17 @@ def _rename_sparse_delta_r(run: dict[str, Any]) -> dict[str, Any]:
 
 def _record_earlier_methods(run: dict[str, Any]) -> dict[str, Any]:
     """Record the methods of version 2 that the summary and the methods paragraph describe."""
-    findings = run["findings"]
-    if run["kind"] in ("classify", "decode"):
+    kind, findings = run["kind"], run["findings"]
+    if kind == "regress":
+        findings["estimated"] = "after"
+    elif kind in ("classify", "decode"):
         findings["resampling"] = "permutations"
-        has_blocks = findings.get("scored_site_column") or findings.get("length_bin_count", 1) > 1
-    elif findings := findings.get("scoring") if run["kind"] == "predict" else None:
-        has_blocks = findings["site_column"] or findings["length_bin_count"] > 1
-    else:
-        return run
-    findings["has_centred_errors"] = bool(has_blocks)
+        if findings.get("scored_site_column") or findings.get("length_bin_count", 1) > 1:
+            findings["error_reference"] = "block means"
+    elif (scoring := findings.get("scoring")) and (
+        scoring["site_column"] or scoring["length_bin_count"] > 1
+    ):
+        scoring["error_reference"] = "block means"
     return run
 
 

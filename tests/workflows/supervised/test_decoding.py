@@ -160,3 +160,26 @@ def test_classes_named_like_interval_bounds_have_distinct_columns(study):
         low, value, high = (scores[f"auc_class_{column}{end}"] for end in ("_low", "", "_high"))
         assert low < value == pytest.approx(auc)
         assert value <= high
+
+
+def test_constant_per_site_changes_no_residual(study):
+    study.table["mean_fd"] = study.table.score / 200 + study.table.age / 500
+    options = {"site": "city", "holdout": "release == 'second'"}
+    expected = study.run_analysis("score", **options)
+    study.table["score"] += study.table.city.map({"Lima": 0, "Oslo": 100, "Pune": 300})
+    study.table["mean_fd"] += study.table.city.map({"Lima": 0.3, "Oslo": 0, "Pune": 0.1})
+    actual = study.run_analysis("score", **options)
+    np.testing.assert_allclose(actual.scores.r2, expected.scores.r2, atol=0.05)
+    assert actual.scores.set_index("model").r2["motion_site"] > 0.5
+
+
+@pytest.mark.parametrize(
+    ("options", "reference"),
+    [
+        ({"leave_out": "city"}, "the training mean is"),
+        ({"holdout": "release == 'second' and city == 'Oslo'"}, "the training mean of each scan's"),
+    ],
+)
+def test_summary_names_reference_of_r2(study, options, reference):
+    result = study.run_analysis("score", site="city", **options)
+    assert f"R² against {reference}" in " ".join(result.summary())

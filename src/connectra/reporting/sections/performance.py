@@ -10,7 +10,7 @@ INTERVAL_DESCRIPTION = "With the previous column, the 95% confidence interval."
 OTHER_METRICS = [
     Column("mae", "Mean absolute error", ".3g", "In the unit of the target; lower is better."),
     Column("r2", "R²", "z.3f", "The share of squared error removed, against the training mean "
-           "of the scan's site, or of all scans if the site has none."),
+           "of the scan's site, or of all scans if the site is new."),
     Column("r_partial", "Partial r", "z.3f", "With the confounds also removed from the target."),
     Column("sensitivity", "Sensitivity", ".3f", "The share of the positive class that is found."),
     Column("specificity", "Specificity", ".3f", "The same for the other class."),

@@ -127,3 +127,11 @@ def _format_causes(subjects: pd.DataFrame) -> str:
     if len(counts) == 1:
         return f" {counts.index[0]}"
     return f" ({', '.join(f'{count:,} {cause}' for cause, count in counts.items())})"
+
+
+def describe_splines(terms: list[str]) -> list[str]:
+    """Return a sentence on the adjustment `terms` that are splines, if there are any."""
+    names = format_list(terms, None)
+    return (
+        [f"Natural cubic splines with knots at quantiles were used for {names}."] if terms else []
+    )

@@ -17,7 +17,7 @@ def get_scoring(result: PredictionData) -> tuple[ScoringFindings, TargetWording]
         scoring.classes,
         scoring.site_column,
         scoring.adjusted,
-        scoring.has_centred_errors,
+        scoring.error_reference,
     )
 
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from connectra.reporting.text.common import assemble_methods, describe_groups
+from connectra.reporting.text.common import assemble_methods, describe_groups, describe_splines
 from connectra.reporting.text.formatting import SIGNIFICANCE_LEVEL, format_count, format_list
 from connectra.results.schema.regression import RegressionData
 
@@ -36,6 +36,7 @@ def _describe_model(result: RegressionData) -> Iterator[str]:
         "Following Connectivity Regression (Desai et al., 2025), we regressed the off-diagonal "
         f"entries of each connectome's matrix logarithm (Archakov and Hansen, 2021) on {model}."
     )
+    yield from describe_splines(findings.splines)
     if findings.length_handling:
         yield findings.length_handling
     if column := result.options.harmonize:
@@ -43,7 +44,7 @@ def _describe_model(result: RegressionData) -> Iterator[str]:
             f"Before every test, the means and variances of the levels of {column} were "
             "equalised by ComBat (Johnson et al., 2007), which was fitted without the tested terms "
             f"and preserved any other adjustment terms; {column} stayed in the model. Effect sizes "
-            "and their intervals were estimated from the data before ComBat."
+            f"and their intervals were estimated from the data {findings.estimated} ComBat."
         )
 
 

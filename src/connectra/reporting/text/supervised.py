@@ -61,8 +61,8 @@ def describe_unscored_scans(wording: TargetWording, scores: pd.Series, count: in
     """State how many of `count` predicted scans the primary metric covers, unless it is all."""
     if (scored_count := scores.get("scored_count", count)) < count:
         yield (
-            f"The {wording.metric_name} is based on {scored_count:,} of the {count:,} scans; the "
-            f"others have no scan with another value of {wording.column} to be compared with."
+            f"The {wording.metric_name} is based on {scored_count:,.0f} of the {count:,} scans; "
+            f"the others have no scan with another value of {wording.column} to be compared with."
         )
 
 

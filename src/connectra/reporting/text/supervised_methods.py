@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 
-from connectra.reporting.text.common import assemble_methods, describe_groups
+from connectra.reporting.text.common import assemble_methods, describe_groups, describe_splines
 from connectra.reporting.text.formatting import SIGNIFICANCE_LEVEL, format_count, format_list
 from connectra.reporting.text.supervised import order_classes
 from connectra.reporting.text.targets import (
+    ERROR_REFERENCES,
     VIEW_NAMES,
     TargetWording,
     build_wording,
@@ -48,8 +49,10 @@ def describe_scoring(wording: TargetWording, blocks: list[str]) -> Iterator[str]
         yield f"The score r correlates predicted with observed values{scope}."
         if wording.adjusted:
             yield "It is semi-partial, as the confounds were removed from the features only."
-        mean = "each site's training mean" if wording.site_column else "the training mean"
-        yield f"R² compares the squared errors with those of {mean}."
+        reference = ERROR_REFERENCES[wording.error_reference]
+        if "site" in wording.error_reference:
+            yield f"The models predicted deviations from {reference}, which was then added."
+        yield f"R² compares the squared errors with those of {reference}."
     elif len(wording.classes) == 2:
         yield f"The score is the area under the ROC curve (AUC){scope}."
     else:
@@ -135,6 +138,7 @@ def _describe_folds(result: SupervisedData) -> Iterator[str]:
         confounds.append("scan length")
     if names := format_list(dict.fromkeys(filter(None, confounds)), None):
         yield f"Confounds ({names}) were regressed out, with coefficients from the training scans."
+    yield from describe_splines(findings.splines)
 
 
 def _describe_baselines(result: SupervisedData) -> Iterator[str]:

@@ -25,6 +25,12 @@ MODEL_NAMES = {
     "scan_length": "Scan length alone",
 }
 NUISANCE_MODELS = ("confounds", "scan_length", "motion_site")  # these read no connectome
+ERROR_REFERENCES = {
+    "mean": "the training mean",
+    "site means": "the training mean of each scan's site",
+    "some site means": "the training mean of each scan's site (or of all sites, for a new one)",
+    "block means": "each block's own mean",
+}
 VIEW_NAMES = {
     "tangent": "tangent map",
     "logarithm": "matrix logarithm",
@@ -52,15 +58,15 @@ class TargetWording:
         Scans were compared within its levels.
     adjusted : list of str
         The terms that were removed from the features.
-    has_centred_errors : bool
-        Whether the errors omit each block's mean error.
+    error_reference : str
+        A key of `ERROR_REFERENCES`.
     """
 
     column: str
     classes: list[str]
     site_column: str | None
     adjusted: list[str]
-    has_centred_errors: bool
+    error_reference: str
 
     @property
     def metric(self) -> str:
@@ -132,10 +138,12 @@ class TargetWording:
     def describe_errors(self, scores: pd.Series) -> str:
         """Return a sentence on BrainGNN's other metrics in `scores`; empty if it has none."""
         if not self.classes:
-            reference = "each site's training mean" if self.site_column else "the training mean"
-            scope = " after removing each block's mean error" * self.has_centred_errors
+            reference = ERROR_REFERENCES[self.error_reference]
+            scope = " after removing each block's mean error" * (
+                self.error_reference == "block means"
+            )
             partial = ""
-            if "r_partial" in scores:
+            if pd.notna(scores.get("r_partial")):
                 partial = (
                     f" With {format_list(self.adjusted)} also removed from {self.column}, the "
                     f"partial r is {format_interval(scores, 'r_partial')}."
@@ -166,7 +174,7 @@ def build_wording(result: SupervisedData) -> TargetWording:
         classes,
         findings.scored_site_column,
         findings.adjusted,
-        findings.has_centred_errors,
+        findings.error_reference,
     )
 
 

@@ -84,6 +84,8 @@ class RegressionFindings(Struct, frozen=True, kw_only=True):
     terms: dict[str, list[str]]  # the design columns of each tested term
     contrasts: dict[str, str]  # the difference that `delta_r` measures, by design column
     adjusted: list[str]  # the adjustment terms
+    estimated: str = "before"  # or "after" ComBat, for the effect sizes
+    splines: list[str] = []  # those of them that are splines
     length_handling: str | None  # how unequal scan lengths were handled, as a sentence
     block_limit: int | None  # maximum edges per precision block; None if not limiting
     stability_threshold: float | None  # minimum selection frequency of a stable edge

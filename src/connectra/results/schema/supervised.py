@@ -57,7 +57,10 @@ class SupervisedFindings(Struct, frozen=True, kw_only=True):
     holdout_count: int = 0  # scans that `holdout` selected
     atlases: dict[str, int] = {}  # the region count by atlas name; empty for one atlas
     resampling: str = "sign flips"  # of the tests of regions and edges
-    has_centred_errors: bool = False  # whether `mae` and `r2` omit each block's mean error
+    # What `r2` is relative to: "mean", "site means", "some site means", or "block means" if `mae`
+    # and `r2` omit each block's mean error.
+    error_reference: str = "mean"
+    splines: list[str] = []  # the terms of `adjusted` that are splines
     # Empty in format 1, which had no views, another regional model and no test of regions.
     views: list[str] = []
     view_shares: dict[str, float] = {}  # of the saved regional model's prediction
@@ -104,7 +107,7 @@ class ScoringFindings(Struct, frozen=True, kw_only=True):
     adjusted: list[str]
     site_column: str | None  # scans are compared within its levels
     length_bin_count: int
-    has_centred_errors: bool = False  # whether `mae` and `r2` omit each block's mean error
+    error_reference: str = "mean"  # as in `SupervisedFindings`
 
 
 class PredictionFindings(Struct, frozen=True, kw_only=True, omit_defaults=True):

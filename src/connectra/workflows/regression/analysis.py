@@ -83,6 +83,7 @@ class RegressionRun:
             contrast_specs=columns,
             effects=[effect.spec for family in self.families for effect in family.effects],
             adjusted=self.sample.adjustment_terms,
+            splines=self.sample.design.spline_terms,
             length_handling=length_note,
             stability_threshold=sparse.stability.threshold if sparse.stability else None,
             groups=None if self.groups is None else int(self.groups.max()) + 1,

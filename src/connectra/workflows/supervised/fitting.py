@@ -5,6 +5,7 @@ import threading
 from dataclasses import dataclass, field, fields
 
 import numpy as np
+import pandas as pd
 from sklearn.base import clone
 
 from connectra._utils.checkpoints import Arrays
@@ -94,6 +95,8 @@ def fit_folds(
 ) -> tuple[list[FoldOutput], FinalModel]:
     """Fit every model to `folds`, of which the last is final, `batch_size` folds at a time."""
     *others, final = folds
+    if dataset.labels.sites is not None:  # a batch has one target, and each fold centres its own
+        batch_size = 1
     batches = [[final], *(others[i : i + batch_size] for i in range(0, len(others), batch_size))]
     results = runner.map(_fit_batch, dataset, batches, label="BrainGNN and baselines")
     outputs = [
@@ -117,7 +120,7 @@ def _fit_batch(dataset: Dataset, folds: list[Fold]) -> Arrays:
             models = estimator.fit_many(scans, labels.y, rows, seeds, labels.groups, matrix)
     arrays: Arrays = {}
     for index, fold in enumerate(folds):
-        confounds, training = dataset.build_fold_confounds(fold), labels.take_rows(fold.train)
+        confounds, training = dataset.build_fold_confounds(fold), labels.center_sites(fold.train)
         views = fit_views(
             scans.take_rows(fold.train),
             confounds[fold.train],
@@ -144,22 +147,27 @@ def _predict_fold(
     dataset: Dataset, fold: Fold, model: BaseBrainGNN, train: Views, test: Views
 ) -> Arrays:
     """Return the outputs of the fitted `model` and of every baseline for the `test` views."""
-    labels, rows = dataset.labels.take_rows(fold.train), np.concatenate([fold.train, fold.test])
+    labels, rows = dataset.labels.center_sites(fold.train), np.concatenate([fold.train, fold.test])
     network_predictions, graphs, regions = model.explain(test)
     kernel_ridge = ViewKernelRidge(labels.target, fold.seed).fit(train, labels.y, labels.groups)
     predictions = {"braingnn": network_predictions, "kernel_ridge": kernel_ridge.predict(test)}
     features = FoldFeatures(
         target=labels.target,
-        y=labels.y - dataset.labels.compute_offsets(fold.train, fold.train),
+        y=labels.y,
         inner=fold.inner,
         pearson=_extract_correlations(dataset.scans, rows, len(fold.train)),
         tangent=np.vstack([train.tangent_features, test.tangent_features]),
         confounds=np.vstack([train.confounds, test.confounds]) if dataset.confounds else None,
     )
     predictions |= dataset.baselines.predict_connectivity(features)
-    for name, columns in dataset.nuisances.items():
+    for name, values in dataset.nuisances.items():
         learner = dataset.baselines.nuisance_learner
-        predictions[name] = features.predict_nuisances(learner, columns[rows])
+        columns = pd.DataFrame(values)
+        if dataset.labels.sites is not None:  # like the target, they are centred in each site
+            training = columns.iloc[fold.train]
+            means = training.groupby(labels.sites).mean().reindex(dataset.labels.sites)
+            columns = (columns - means.fillna(training.mean()).to_numpy()).round(12)
+        predictions[name] = features.predict_nuisances(learner, columns.to_numpy()[rows])
     offsets = dataset.labels.compute_offsets(fold.train, fold.test)
     arrays = {f"predictions/{name}": values + offsets for name, values in predictions.items()}
     arrays |= {f"regions/{i}": values for i, values in enumerate(list_atlas_values(regions))}

@@ -18,6 +18,7 @@ from connectra.design.columns import (
 from connectra.design.target_columns import parse_numeric_target
 from connectra.evaluation.metrics import build_error_tables, build_score_table
 from connectra.evaluation.residuals import build_residual_columns
+from connectra.evaluation.splits import name_error_reference
 from connectra.exceptions import InputError
 from connectra.results.schema.supervised import PredictionOptions, ScoringFindings
 from connectra.targets.base import Target
@@ -28,6 +29,7 @@ from connectra.workflows.supervised.saved_model import (
     ModelConfig,
     build_new_covariates,
     get_offsets,
+    match_sites,
 )
 
 
@@ -200,4 +202,7 @@ def _score_scans(
         adjusted=[":".join(term) for term in config.recipe],
         site_column=blocks.site_column,
         length_bin_count=blocks.length_bin_count,
+        error_reference=name_error_reference(
+            pd.Series(match_sites(table, config), rows).isin(config.site_offsets).to_numpy()
+        ),
     )

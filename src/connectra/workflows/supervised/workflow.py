@@ -24,7 +24,13 @@ from connectra.evaluation.metrics import (
     score_models,
 )
 from connectra.evaluation.residuals import fit_residual_correction
-from connectra.evaluation.splits import Fold, Labels, make_folds, make_holdout_fold
+from connectra.evaluation.splits import (
+    Fold,
+    Labels,
+    make_folds,
+    make_holdout_fold,
+    name_error_reference,
+)
 from connectra.exceptions import InputError
 from connectra.workflows.result import AnalysisT, build_result
 from connectra.workflows.supervised.fitting import Dataset, FinalModel, FoldOutput, fit_folds
@@ -212,6 +218,9 @@ def _score_folds(
         **build_error_tables(labels.target, collect_held_out(labels, folds), pooled),
     }
     findings: dict[str, Any] = {"best_baseline": best_baseline}
+    if (sites := labels.sites) is not None:
+        is_known = np.concatenate([np.isin(sites[f.test], sites[f.train]) for f in folds])
+        findings["error_reference"] = name_error_reference(is_known)
     if sample.options.leave_out:
         findings["significant_folds"] = find_significant_folds(
             labels, folds, predictions["braingnn"]
@@ -228,6 +237,7 @@ def _describe_sample(sample: Sample) -> dict[str, Any]:
     return {
         "groups": None if groups is None else len(np.unique(groups)),
         "adjusted": [":".join(term) for term in sample.design_spec],
+        "splines": sample.design.spline_terms if sample.design else [],
         "site_column": sample.site_column,
         "scored_site_column": sample.scored_blocks.site_column,
         "motion_column": sample.motion_column,
