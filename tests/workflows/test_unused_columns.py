@@ -125,3 +125,20 @@ def test_repeated_scans_do_not_make_a_trait_of_persons_a_site():
     table |= {"dx": persons // 4, "x7": LETTERS[[0, 0, 0, 1, 0, 1, 1, 1]][persons]}
     cohort = Cohort(rng.normal(size=(80, 100, 10)) @ mixing[persons], None, pd.DataFrame(table))
     assert classify(cohort, "dx", 1, folds=4, max_epochs=1, jobs=1).findings.groups == 8
+
+
+def test_site_that_contributes_only_one_class_raises():
+    with pytest.raises(InputError, match="`site=x7`"):
+        run_classify(build_cohort(dx=DX & MARKED, x7=LETTERS[MARKED]))
+
+
+@pytest.mark.parametrize("heading", ["x7", "usable_min"])
+def test_lengths_are_evident_in_singular_matrices_of_filtered_series(heading):
+    rng = np.random.default_rng(0)
+    mixing = np.eye(40) + 0.3 * rng.normal(size=(40, 40))
+    labels = np.arange(60) % 2
+    lengths = np.where(labels, 60, 120)
+    # Filtering leaves one degree of freedom in five volumes.
+    matrices = [np.corrcoef(mixing @ rng.normal(size=(40, length // 5))) for length in lengths]
+    with pytest.raises(InputError, match=f"'{heading}'.*`volumes=none`"):
+        run_classify(Cohort(None, matrices, pd.DataFrame({"dx": labels, heading: lengths})))

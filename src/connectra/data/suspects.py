@@ -22,7 +22,7 @@ from connectra.data.nuisance import (
     read_numbers,
     split_heading,
 )
-from connectra.data.repeats import compute_partial_edges, subsample_indices
+from connectra.data.repeats import subsample_indices
 from connectra.data.sites import read_levels
 from connectra.data.structure import SampleStructure
 from connectra.design.columns import normalize_heading, parse_factor
@@ -33,8 +33,10 @@ MIN_SCANS_PER_SITE = 4  # on average
 MAX_MISSING_FRACTION = 0.2
 # The leave-one-out R squared of a site given the connectomes, and its product with the scan count.
 MIN_SITE_R2, MIN_SITE_STATISTIC = 0.2, 14
-MIN_NOISE_CORRELATION = 0.5
+# Rank correlations with the noise: the smallest that is evidence, and one that suffices alone.
+MIN_NOISE_CORRELATION, CLEAR_NOISE_CORRELATION = 0.3, 0.7
 MAX_SCANS, MAX_REGIONS = 600, 128  # These bound the cost.
+_EIGENVALUE_OFFSET = 0.01  # bounds the logarithm for a singular matrix
 _MAX_TRAIT_LEVELS = 5
 _TRAIT_WORDS = re.compile(
     r"\b(sex|gender|(fe)?males?|wom[ae]n|age|dx|dsm|icd|controls?|hc|healthy|patients?|cases?|drugs?"
@@ -42,7 +44,8 @@ _TRAIT_WORDS = re.compile(
     r"|(diagnos|subtype|disorder|medic(at|in)|treat|handed|ethnic|geno|smok|educat|symptom)\w*)\b"
 )
 _LENGTH_WORDS = re.compile(
-    r"(volumes|vols|frames|time ?points|trs|dof|length|duration|minutes|samples)\b"
+    r"(volumes|vols|frames|points|trs|dof|length|duration|samples|scans|censored|scrubbed)\b"
+    r"|\b(min(ute)?|sec(ond)?)s?\b"
 )
 
 
@@ -101,11 +104,13 @@ class ColumnScreen:
             ranks = values.reindex(self._table.index).fillna(values.median()).rank().to_numpy()
             if self._test_association(ranks[:, None]) > ASSOCIATION_LEVEL:
                 continue
-            # Without a heading as evidence, short scans must be noisier at one target value too.
-            others = self._adjustment if has_length_word else self._adjustment_and_response
-            r = _correlate_residuals(ranks, self._noise_ranks, others)
+            r = _correlate_residuals(ranks, self._noise_ranks, self._adjustment)
             min_r = max(MIN_NOISE_CORRELATION, 3 / np.sqrt(len(ranks)))
-            if r < -min_r or (has_length_word and r > min_r):
+            # Without a heading as evidence, short scans must be noisier at one target value too,
+            # unless the target leaves too little variation in length to show it.
+            r_within = _correlate_residuals(ranks, self._noise_ranks, self._adjustment_and_response)
+            is_evident = has_length_word or r_within < -min_r or r < -CLEAR_NOISE_CORRELATION
+            if is_evident and abs(r) > min_r:
                 raise InputError(
                     f"Column '{name}' appears to describe the scan length: it is associated with "
                     f"the noise in the matrices (r = {r:.2f}) and with the variable of interest, "
@@ -145,9 +150,21 @@ class ColumnScreen:
 
     @cached_property
     def _noise_ranks(self) -> np.ndarray:
-        """The ranks of the distances of the scans' partial correlations from their mean."""
-        edges = compute_partial_edges(self.cohort.correlations, self._rows, MAX_REGIONS // 2)
-        return pd.Series(np.linalg.norm(edges - edges.mean(axis=0), axis=1)).rank().to_numpy()
+        """The ranks of the scans' log-determinants, negated, after whitening by their mean.
+
+        Fewer volumes spread the eigenvalues, also where filtering has made the matrices singular.
+        """
+        regions = subsample_indices(len(self.cohort.regions), MAX_REGIONS // 2)
+        matrices = self.cohort.correlations[np.ix_(self._rows, regions, regions)]
+        variances, vectors = linalg.eigh(matrices.mean(axis=0))
+        whitening = vectors / np.sqrt(variances.clip(_EIGENVALUE_OFFSET))
+        noise = []
+        for matrix in matrices:
+            whitened = whitening.T @ matrix @ whitening
+            scales = np.sqrt(whitened.diagonal().clip(_EIGENVALUE_OFFSET))
+            eigenvalues = np.linalg.eigvalsh(whitened / np.outer(scales, scales))
+            noise.append(-np.log(eigenvalues.clip(0) + _EIGENVALUE_OFFSET).sum())
+        return pd.Series(noise).rank().to_numpy()
 
     @cached_property
     def _kernel_spectrum(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -173,9 +190,10 @@ class ColumnScreen:
         return float(special.betainc(dof / 2, (reduced_dof - dof) / 2, ratios).min() * len(ratios))
 
     def _overlaps_response(self, levels: np.ndarray) -> bool:
-        """Return whether two levels span the response, which a subtype or a medication does not."""
-        is_high = pd.DataFrame(self.response[self._rows] > self.response.mean(axis=0))
-        return bool((is_high.groupby(levels).nunique() == 2).any(axis=1).sum() >= 2)
+        """Return whether the response varies within a level, as it does not within a subtype."""
+        return bool(
+            (pd.DataFrame(self.response[self._rows]).groupby(levels).nunique() > 1).any().any()
+        )
 
     def _marks_connectomes(self, indicators: np.ndarray) -> bool:
         """Return whether ridge regression on the edges predicts `indicators` of left-out scans."""
