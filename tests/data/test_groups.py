@@ -227,3 +227,11 @@ def test_distinct_classes_are_not_divided_into_persons(class_count, scale):
     series = simulate_series((rows, 0.2), (rows % class_count, scale))
     cohort = Cohort(series, participants=pd.DataFrame({"label": rows % class_count}))
     assert find_groups(cohort, None) is None
+
+
+@pytest.mark.parametrize("placeholder", [0, -9, "none"])
+@pytest.mark.parametrize("groups", [None, "family_id"])
+def test_placeholder_of_a_family_column_joins_no_scans(placeholder, groups):
+    table = pd.DataFrame({"family_id": [1, 1, 2, 2, *[placeholder] * 6]})
+    cohort = Cohort(np.random.default_rng(0).normal(size=(10, 40, 4)), None, table)
+    assert resolve_groups(cohort, groups)[0].tolist() == [0, 0, 1, 1, *range(2, 8)]

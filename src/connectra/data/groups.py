@@ -46,7 +46,7 @@ def resolve_groups(
         return None, []
     codes = np.arange(len(cohort)) if cohort.persons is None else cohort.persons
     if groups is not None:
-        return merge_labels(codes, parse_factor(cohort.participants, groups)), []
+        return merge_labels(codes, _read_group_labels(cohort.participants, groups)), []
     notes = []
     for labels, evidence in _iter_evidence(cohort, codes, site):
         merged = merge_labels(codes, labels)
@@ -54,6 +54,17 @@ def resolve_groups(
             notes.append(_describe_merge(cohort.ids, codes, merged, evidence))
         codes = merged
     return codes if codes.max() + 1 < len(cohort) else None, notes
+
+
+def _read_group_labels(table: pd.DataFrame, column: str) -> pd.Series:
+    """Read `column`. In a column of families, a placeholder such as 0, -9 or "none" is missing."""
+    labels = parse_factor(table, column)
+    counts = labels.value_counts()
+    if len(counts) < 2 or not find_family_columns(labels.to_frame()):
+        return labels
+    is_number = counts.index.astype(str).str.match(r"(?!-\d).*[1-9]")
+    is_placeholder = ~is_number & (counts > 2 * counts[is_number].max())
+    return labels.mask(labels.isin(counts.index[is_placeholder]))
 
 
 def _iter_evidence(
@@ -65,7 +76,7 @@ def _iter_evidence(
     sites = [pd.factorize(parse_factor(table, name))[0] for name in site_names]
     codes = persons
     for name in [*find_person_columns(table), *find_family_columns(table)]:
-        codes = merge_labels(codes, parse_factor(table, name))
+        codes = merge_labels(codes, _read_group_labels(table, name))
         yield codes, f"they have the same {name}"
     if (stems := find_shared_stems(parse_person_ids(cohort.ids))) is not None:
         stem_codes = pd.factorize(np.array(stems))[0]

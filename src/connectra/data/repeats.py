@@ -129,7 +129,9 @@ def _find_neighbors(edges: np.ndarray, queries: np.ndarray) -> tuple[np.ndarray,
         batch = queries[start : start + MAX_QUERY_SCANS]
         similarities = edges[batch] @ edges.T
         similarities[np.arange(len(batch)), batch] = -np.inf
-        neighbors.append(np.argsort(-similarities, axis=1)[:, :count].copy())
+        nearest = np.argpartition(-similarities, count - 1, axis=1)[:, :count]
+        order = np.argsort(-np.take_along_axis(similarities, nearest, axis=1), axis=1)
+        neighbors.append(np.take_along_axis(nearest, order, axis=1))
         values.append(np.take_along_axis(similarities, neighbors[-1], axis=1))
     return np.vstack(neighbors), np.arctanh(np.clip(np.vstack(values), -0.9999, 0.9999))
 
