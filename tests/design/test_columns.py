@@ -10,6 +10,7 @@ from connectra.design.columns import (
     parse_factor,
     parse_variable,
 )
+from connectra.design.matrix import build_design, build_design_matrix
 
 
 def build_table(**columns):
@@ -139,3 +140,9 @@ def test_minus_sign_is_a_level_beside_positive_grades(cells):
 def test_minus_sign_is_missing_beside_other_values(cells):
     factor = parse_factor(build_table(trait=[*cells, "-"]), "trait")
     assert factor.isna().tolist() == [False, False, True]
+
+
+def test_minus_sign_stays_a_level_in_new_rows_without_a_plus_sign():
+    table = pd.DataFrame({"grade": ["-", "+", "++"] * 4})
+    design = build_design(table, "grade", ids=list("abcdefghijkl"))
+    np.testing.assert_array_equal(build_design_matrix(design.spec, table[::3]), design.matrix[::3])

@@ -159,8 +159,13 @@ def _merge_factors(terms: list[Term]) -> dict[str, Node]:
 
 def _find_incomplete_rows(factors: dict[str, Node], table: pd.DataFrame) -> dict[int, str]:
     missing_columns: dict[int, list[str]] = {}
-    for name in dict.fromkeys(c for node in factors.values() for c in iter_column_names(node)):
-        for row in np.flatnonzero(is_missing(find_column(table, name))):
+    fitted_levels: dict[str, list[str]] = {}  # They show whether a minus sign is a level.
+    for node in factors.values():
+        levels = node.get("cell_values") or node.get("levels") or []
+        for name in iter_column_names(node):
+            fitted_levels.setdefault(name, []).extend(map(str, levels))
+    for name, levels in fitted_levels.items():
+        for row in np.flatnonzero(is_missing(find_column(table, name), levels)):
             missing_columns.setdefault(int(row), []).append(name)
     return {
         row: f"{' and '.join(names)} is missing" for row, names in sorted(missing_columns.items())
