@@ -176,3 +176,10 @@ def test_headers_that_differ_in_letter_case_are_aligned(frames, names):
     cohort = Cohort([frames[0].rename(columns=spellings).iloc[:, ::-1], *frames[1:]])
     assert cohort.regions == names
     np.testing.assert_allclose(cohort.networks, Cohort(frames).networks)
+
+
+@pytest.mark.parametrize("pattern", ["ROI{0}_{1}", "{1}{0}", "Atlas_LH_{1}_{0}", "{0} ({1})"])
+def test_network_is_read_from_any_word_of_the_names(pattern):
+    expected = ["DMN", "DMN", "Vis", "Vis", "FPN", "Reward"]
+    names = [pattern.format(*item) for item in enumerate(expected, 1)]
+    assert name_regions(names, 6, None)["network"].tolist() == expected

@@ -140,3 +140,12 @@ def test_stacks_with_distinct_ids_are_concatenated(study, data_directory, assert
     cohort = load_cohort(data_directory, TABLE)
     assert_series_equal(cohort, [study.series[index] for index in ORDER])
     assert "session" not in cohort.participants
+
+
+def test_small_ids_in_a_name_field_need_not_cover_the_table(data_directory, study):
+    numbers = [5, 3, 9, 1, 2, 4]
+    records = np.array(list(zip(numbers, study.series, strict=False)), [("name", "O"), ("ts", "O")])
+    savemat(data_directory / "all.mat", {"scans": records})
+    cohort = load_cohort("data", pd.DataFrame({"participant_id": list("123456")}))
+    assert cohort.ids == list("12345")
+    np.testing.assert_allclose(cohort.correlations[4], np.corrcoef(study.series[0].T), atol=1e-5)

@@ -12,12 +12,13 @@ _HEMISPHERE = re.compile(r"(?<![^\W_])(?:[lr]h?|left|right|ctx)(?![^\W_])[\W_]?"
 _DECLARED_FIELD = re.compile(r"(?i)(?:^|\d)networks?[\W_]+([^\W\d_][^\W_]*)[\W_]")
 # The words before the first separator or counter: Default_1, Cingulo-Opercular-01, Visual2-03.
 _FIRST_FIELD = re.compile(r"^[\W\d_]*([^\W\d_][^\W_]*(?:[ -][^\W\d_]+)*)(?:[_.]|[ -]\d)")
+_WORD = re.compile(r"[^\W\d_]+")
 _COUNTER = re.compile(r"(?<![^\W_])\d+(?![^\W_])")
 # Every published partition has some of these systems. One of them shows that a field or a column
 # is functional; the other networks in it may have any name.
 _CANONICAL_SYSTEM = re.compile(
     r"default|dmn|vis(ual)?(?![a-z]{5})|(som|sensori)[a-z]*mot|(dors|vent|sal)[a-z ]*att|salience|"
-    r"limbic|cont(rol)?[abc]?$|fronto.?parietal|temppar",
+    r"limbic|cont(rol)?[abc]?$|fronto.?parietal|temppar|(fp|sm|da|va|ce)n$",
     re.IGNORECASE,
 )
 # A negation in place of a name: "No network found", "None", "not assigned", "Uncertain", "n/a".
@@ -50,6 +51,18 @@ def count_canonical_systems(names: Iterable[str]) -> int:
     return sum(bool(_CANONICAL_SYSTEM.match(name)) for name in set(names))
 
 
+def _find_canonical_word(names: pd.Series) -> pd.Series:
+    """Return the first word of `names` that names several systems, as in ROI7_Default or DMN3."""
+    word_lists = names.map(_WORD.findall)
+    for index in range(max(map(len, word_lists), default=0)):
+        words = word_lists.str[index]
+        is_canonical = words.fillna("").map(_CANONICAL_SYSTEM.match).notna()
+        has_systems = words[is_canonical].nunique() > 1 and is_canonical.mean() >= 0.5
+        if has_systems and words.nunique() <= MAX_NETWORK_COUNT:
+            return words
+    return names[:0]
+
+
 def _parse_networks(regions: pd.Series) -> pd.Series:
     """Return the networks that `regions` state, if at least half of the names state one."""
     names = regions.astype(object).map(lambda name: _HEMISPHERE.sub("", name)).astype(object)
@@ -63,6 +76,8 @@ def _parse_networks(regions: pd.Series) -> pd.Series:
         networks = fields.where(is_canonical | is_numbered_group)
         if not is_canonical.any() or networks.nunique() > MAX_NETWORK_COUNT:
             networks = networks[:0]
+    if 2 * networks.count() < len(regions):
+        networks = _find_canonical_word(names)
     return (
         networks
         if 2 * networks.count() >= len(regions)

@@ -1,5 +1,7 @@
 """Selection of a scan's row where several rows of the participants table match it."""
 
+import re
+
 import numpy as np
 import pandas as pd
 
@@ -25,6 +27,7 @@ def select_rows(
     """
     if all(len(rows) < 2 for rows in candidates):
         return candidates
+    candidates = _match_conditions(entries, candidates, table.drop(columns=id))
     contents = _encode_rows(table, id)
     is_selected = np.ones(len(table), dtype=bool)
     if isinstance(where, str) and any(len(set(contents[rows])) > 1 for rows in candidates):
@@ -46,6 +49,28 @@ def select_rows(
                 *("id", "where"),
             )
     return [sorted(rows, key=lambda row: not is_selected[row]) for rows in candidates]
+
+
+def _match_conditions(
+    entries: list[ScanEntry], candidates: list[list[int]], table: pd.DataFrame
+) -> list[list[int]]:
+    """Narrow `candidates` by a column of words such as open and closed, if each path has one."""
+    paths = [f"_{_join_fields(f'{entry.directory}/{entry.stem}')}_" for entry in entries]
+    for _, column in table.items():
+        if not 1 < column.nunique() <= max(map(len, candidates)):
+            continue
+        cells = list(map(_join_fields, column))
+        words = set(filter(re.compile(r"[^\W\d_]").search, cells))
+        found = [[word for word in words if f"_{word}_" in path] for path in paths]
+        pairs = list(zip(found, candidates, strict=True))
+        is_varying = any(len({cells[row] for row in rows}) > 1 for rows in candidates)
+        if is_varying and all(len(own) == 1 for own, rows in pairs if rows):
+            candidates = [[row for row in rows if cells[row] in own] for own, rows in pairs]
+    return candidates
+
+
+def _join_fields(value: object) -> str:
+    return "_".join(re.findall(r"[^\W_]+", str(value).casefold()))
 
 
 def _encode_rows(table: pd.DataFrame, id: str) -> np.ndarray:

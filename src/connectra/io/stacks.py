@@ -23,6 +23,7 @@ from connectra.io.tables.participants import describe_table
 
 # Ages and scores can equal small numeric IDs by chance, but not this fraction of them.
 _MIN_ID_COVERAGE = 0.9
+_LABEL_NAME = re.compile(r"(?i)(name|code|number)s?$")  # a variable that is no measurement
 _MAX_STACK_COUNT = 50
 _MAX_ARRAYS_PER_SCAN = 4  # one participant's runs or atlases
 
@@ -178,9 +179,10 @@ def _find_id_vector(stack: list[StackedScan], ids: Sequence[str]) -> tuple[str, 
     def rank_vector(name: str) -> tuple[bool, int, int]:
         labels = list(filter(None, vectors[name]))
         count = len(set().union(*match_names(labels, id_keys).values()))
+        are_small_numbers = all(re.fullmatch(r"\d{1,3}", label) for label in labels)
         if is_id_name(name):
             minimum = 1.0
-        elif len(set(labels)) < len(labels) or all(re.fullmatch(r"\d{1,3}", x) for x in labels):
+        elif len(set(labels)) < len(labels) or (are_small_numbers and not _LABEL_NAME.search(name)):
             minimum = _MIN_ID_COVERAGE * len(id_keys)
         else:
             minimum = (min(len(labels), len(id_keys)) + 1) / 2

@@ -111,3 +111,9 @@ def test_file_with_several_arrays_is_not_auxiliary(study, data_directory, save_s
         savemat(data_directory / f"{name}.mat", {"raw": scan**2, "clean": scan})
     with pytest.raises(InputError, match="`variable`"):
         load_cohort(data_directory, TABLE)
+
+
+def test_motion_file_of_a_single_participant_is_not_a_scan(save_scans, study, assert_series_equal):
+    names = ["rfMRI_REST1_LR/ts.txt", "rfMRI_REST1_LR/Movement_Regressors.txt"]
+    save_scans(names, study.series)
+    assert_series_equal(load_cohort("data"), study.series[:1])

@@ -175,3 +175,14 @@ def test_suggested_field_selects_the_larger_files(
     with pytest.raises(InputError, match=f"`atlas={value}` selects one"):
         load_cohort(data_directory, study.table)
     assert_series_equal(load_cohort(data_directory, study.table, atlas=value), study.series[:6])
+
+
+@pytest.mark.parametrize("pattern", ["{label}/{id}.npy", "{id}_{label}_ts.npy"])
+def test_column_of_the_paths_labels_joins_them(pattern, save_scans, study, assert_series_equal):
+    table = pd.DataFrame({"participant_id": ["101", "102"] * 2, "x": ["WM"] * 2 + ["MOTOR"] * 2})
+    save_scans([pattern.format(id=id, label=label) for id, label in table.to_numpy()], study.series)
+    cohort = load_cohort("data", table)
+    assert_series_equal(cohort, study.series[:4])
+    assert cohort.persons.tolist() == [0, 1, 0, 1]
+    with pytest.raises(InputError, match=r"`task=(WM|MOTOR)`"):
+        load_cohort("data", table[:2])

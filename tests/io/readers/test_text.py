@@ -208,3 +208,17 @@ def test_matrix_with_one_triangle_is_mirrored(
         table.to_csv(data_directory / f"{name}.csv", header=False, index=False, na_rep=fill_value)
     cohort = load_cohort(data_directory, kind=None if has_diagonal else "correlation")
     np.testing.assert_allclose(cohort.correlations, expected)
+
+
+@pytest.mark.parametrize("statistic", ["sum", "mean"])
+@pytest.mark.parametrize("has_column", [False, True])
+def test_margins_of_a_matrix_are_not_regions(statistic, has_column, data_directory, study):
+    expected = np.corrcoef(study.series[0].T)
+    table = pd.DataFrame(expected, study.names, study.names)
+    table.loc["All"] = table.agg(statistic)
+    if has_column:
+        table["All"] = table.agg(statistic, axis=1)
+    table.to_csv(data_directory / "sub-01.csv")
+    cohort = load_cohort("data")
+    assert cohort.regions == study.names
+    np.testing.assert_allclose(cohort.correlations[0], expected, atol=1e-6)

@@ -61,13 +61,14 @@ def drop_auxiliary_files(
     selected = _select_groups(groups, kind)
     entry_ids = match_ids(entries, ids)
     scan_ids = {key for group in selected for entry in group.entries for key in entry_ids[entry]}
-    if not scan_ids and not any(group.is_stack for group in selected):
-        return entries
+    has_scans = scan_ids or any(group.is_stack for group in selected)
     scan_directories = {entry.path.parent for entry in entries if entry_ids[entry]}
     ignored = []
     for group in groups:
         group_ids = {key for entry in group.entries for key in entry_ids[entry]}
-        if group not in selected:
+        if not has_scans:  # one participant's directory
+            is_auxiliary = bool(selected) and _is_nuisance_name(group.entries[0].person)
+        elif group not in selected:
             is_auxiliary = not group_ids or not group_ids.isdisjoint(scan_ids)
         else:  # a group mean or a table of regions, beside stacks or in a directory of its own
             first = group.entries[0]
@@ -86,11 +87,14 @@ def drop_auxiliary_files(
     return [entry for entry in entries if entry not in dropped]
 
 
+def _is_nuisance_name(name: str) -> bool:
+    return bool(_NUISANCE_NAME.search(name)) and not _SERIES_WORD.search(name)
+
+
 def _sample_group(entries: list[ScanEntry], variable: str | None) -> _FileGroup:
     """Determine a group's content from its first, middle and last file."""
     group = _FileGroup(entries)
-    name = entries[0].person
-    if _NUISANCE_NAME.search(name) and not _SERIES_WORD.search(name):
+    if _is_nuisance_name(entries[0].person):
         return group
     arrays = []
     for index in sorted({0, len(entries) // 2, len(entries) - 1}):

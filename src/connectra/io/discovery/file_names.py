@@ -20,10 +20,10 @@ _KNOWN_ENTITY = re.compile(
 )
 _BIDS_ENTITY = re.compile(r"([a-z]+)-(.+)|(run|ses|sess|session)(\d+)", re.IGNORECASE)
 _NUMBERED_ENTITY = re.compile(r"(?i)(?:^|[_ .-])(run|ses|sess|session)[_ -]?(\d+)(?=$|[_ .])")
+TASK_NAMES = "REST|WM|MOTOR|GAMBLING|LANGUAGE|SOCIAL|RELATIONAL|EMOTION|MOVIE"  # of the HCP
 # Without the prefix, only the tasks of the HCP differ from an ID such as NYU_AP.
 _HCP_RUN = re.compile(
-    r"(?:^|_)(?:[rt]fMRI_|(?=REST|WM|MOTOR|GAMBLING|LANGUAGE|SOCIAL|RELATIONAL|EMOTION|MOVIE))"
-    r"([A-Z]+)(\d?)(?:_7T)?_(LR|RL|AP|PA)(?=$|_)"
+    rf"(?:^|_)(?:[rt]fMRI_|(?={TASK_NAMES}))([A-Z]+)(\d?)(?:_7T)?_(LR|RL|AP|PA)(?=$|_)"
 )
 _MATRIX_SUFFIXES = ("relmat", "conmat", "matrix", "connectivity", "correlations", "boldmap")
 # Pattern of a file name, pipeline and content. Named groups other than `name` are entities.

@@ -10,7 +10,12 @@ from connectra._utils.text import format_truncated_list
 from connectra.data.person_ids import parse_person_id
 from connectra.exceptions import InputError
 from connectra.io.discovery.auxiliary_files import drop_auxiliary_files, match_ids
-from connectra.io.discovery.file_names import ENTITY_SYNONYMS, ScanEntry, parse_run_directories
+from connectra.io.discovery.file_names import (
+    ENTITY_SYNONYMS,
+    TASK_NAMES,
+    ScanEntry,
+    parse_run_directories,
+)
 from connectra.io.discovery.session_labels import assign_session_labels
 from connectra.io.readers.formats import FORMAT_SUFFIXES, get_format_suffix
 
@@ -84,6 +89,8 @@ def suggest_path_filter(
         fields = _find_separating_fields(entries, ids)
         if not (fields := [field for field in fields if key == "atlas" or not field.isdecimal()]):
             raise
+        if "task" not in used_keys and re.match(TASK_NAMES, fields[0].upper()):
+            key = "task"
         message = (
             f"{error} A participant's files differ in the fields "
             f"{format_truncated_list(fields, 6)}, of which `{key}={fields[0]}` selects one."

@@ -58,6 +58,7 @@ def resolve_labels(scan: RawScan) -> RawScan:
             f"{scan.source} has no name above column {scan.names.index('') + 1} of its numbers. "
             "Name every column or none."
         )
+    _drop_totals(scan)
     if scan.row_labels and scan.names and sorted(scan.row_labels) == sorted(scan.names):
         if len(set(scan.row_labels)) == len(scan.row_labels):
             row_index = {name: index for index, name in enumerate(scan.row_labels)}
@@ -68,6 +69,22 @@ def resolve_labels(scan: RawScan) -> RawScan:
     if scan.names and not _may_have_region_rows(scan, scan.names):
         scan.is_oriented = are_names(scan.names) or _are_atlas_codes(scan.names)
     return scan
+
+
+def _drop_totals(scan: RawScan) -> None:
+    """Remove a labelled matrix's last row and column in place if they are its sums or means."""
+    if not scan.row_labels:
+        return
+    size = max(scan.values.shape) - 1
+    matrix = scan.values[:size, :size]
+    if size < 3 or matrix.shape != (size, size) or not is_matrix(matrix):
+        return
+    sums = np.nansum(matrix, axis=0)
+    for margin in (*scan.values[size:, :size], *scan.values[:size, size:].T):
+        if not any(np.abs(margin - x).max() < 0.02 * np.abs(x).max() for x in (sums, sums / size)):
+            return
+    scan.values, scan.row_labels = matrix, scan.row_labels[:size]
+    scan.names = scan.names and scan.names[:size]
 
 
 def _may_have_region_rows(scan: RawScan, header: Sequence[str]) -> bool:
