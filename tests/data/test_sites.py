@@ -35,3 +35,8 @@ def test_new_scans_match_a_known_site_and_repetition_time():
     known = ["a [TR 2 s]", "a [TR 0.8 s]", "b [TR 2 s]"]
     table = pd.DataFrame({"site": list("Abbc"), "repetition_time": [0.801, 2, 0.8, 2]})
     assert match_site_labels(table, "site", [0.8, 2], known).tolist() == [*known[1:], "", ""]
+
+
+@pytest.mark.parametrize("heading", ["TR_bold", "mri_tr", "EPI TR (ms)"])
+def test_qualifier_may_precede_or_follow_the_repetition_time(heading):
+    assert read_repetition_times(pd.DataFrame({heading: [800, 2400]})).tolist() == [0.8, 2.4]

@@ -149,3 +149,14 @@ def test_small_ids_in_a_name_field_need_not_cover_the_table(data_directory, stud
     cohort = load_cohort("data", pd.DataFrame({"participant_id": list("123456")}))
     assert cohort.ids == list("12345")
     np.testing.assert_allclose(cohort.correlations[4], np.corrcoef(study.series[0].T), atol=1e-5)
+
+
+@pytest.mark.parametrize("id_type", [str, float])
+def test_cell_array_with_a_column_of_ids(id_type, data_directory, study, assert_series_equal):
+    numbers = range(1001, 1007)
+    cells = np.empty((6, 2), object)
+    for row, number in enumerate(numbers):
+        cells[row, 0], cells[row, 1] = id_type(number), study.series[row]
+    savemat(data_directory / "all.mat", {"scans": cells})
+    cohort = load_cohort("data", pd.DataFrame({"participant_id": list(map(str, numbers[::-1]))}))
+    assert_series_equal(cohort, study.series[5::-1])

@@ -27,8 +27,9 @@ _SITE_WORDS = re.compile(
     r"\b(site|cent(er|re)|scanner|hospital|institut(e|ion)|clinic|data ?(set|base)|cohort|study"
     r"|batch|vendor|manufacturer|protocol|coil)s?\b"
 )
+_FUNCTIONAL_SCAN = r"(func(tional)?|rest(ing)?|rs|f?mri|bold|epi|scan)*"
 _REPETITION_TIME_HEADING = re.compile(
-    r"(func|rest|rsfmri|fmri|bold|scan)?(tr|repetitiontime)(in)?(m?s|m?secs?|(milli)?seconds)?"
+    rf"{_FUNCTIONAL_SCAN}(tr|repetitiontime){_FUNCTIONAL_SCAN}(in)?(m?s|m?secs?|(milli)?seconds)?"
 )
 # A count of volumes. Other headings, such as frames_ok, may describe another stage of processing.
 _LENGTH_QUALIFIERS = (

@@ -40,12 +40,13 @@ def select_rows(
     for entry, rows in zip(entries, candidates, strict=True):
         selected = [row for row in rows if is_selected[row]]
         if len(set(contents[selected])) > 1:
+            remedy = "" if "ses" in entry.entities else " and a field such as _ses-1 to the files"
             raise InputError(
                 f"{entry.scan.source if entry.scan else entry.path} matches {len(selected)} rows "
                 f"of {describe_table(table)}, whose {id} is "
                 f"{format_truncated_list(list(table[id].iloc[selected]))}. Set `id` to a column "
                 "that identifies each scan, set `where` to a condition that keeps one of these "
-                "rows, or add a column 'session'.",
+                f"rows, or add a column 'session'{remedy}.",
                 *("id", "where"),
             )
     return [sorted(rows, key=lambda row: not is_selected[row]) for rows in candidates]

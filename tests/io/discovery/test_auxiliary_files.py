@@ -117,3 +117,10 @@ def test_motion_file_of_a_single_participant_is_not_a_scan(save_scans, study, as
     names = ["rfMRI_REST1_LR/ts.txt", "rfMRI_REST1_LR/Movement_Regressors.txt"]
     save_scans(names, study.series)
     assert_series_equal(load_cohort("data"), study.series[:1])
+
+
+def test_partial_correlations_beside_full_ones_are_ignored(save_scans, study):
+    expected = [np.corrcoef(scan.T) for scan in study.series[:4]]
+    save_scans([f"{1001 + i}_correlation.npy" for i in range(4)], expected)
+    save_scans([f"{1001 + i}_partial_correlation.npy" for i in range(4)], np.linalg.inv(expected))
+    np.testing.assert_allclose(load_cohort("data").correlations, expected, atol=1e-6)

@@ -16,7 +16,7 @@ from connectra.data.confound_columns import drop_confound_columns
 from connectra.data.matrices import KINDS, is_matrix
 from connectra.data.quality_control import MIN_VOLUMES_FLOOR
 from connectra.exceptions import InputError
-from connectra.io.discovery.file_names import ScanEntry
+from connectra.io.discovery.file_names import UNSUPPORTED_MEASURE, ScanEntry
 from connectra.io.id_matching import match_names, normalize_id
 from connectra.io.readers.formats import read_scans
 
@@ -116,8 +116,10 @@ def _sample_group(entries: list[ScanEntry], variable: str | None) -> _FileGroup:
     group.shapes = tuple(values.shape for values in arrays)
     if max(map(min, group.shapes)) <= _MAX_COORDINATE_COLUMNS:
         group.content = "narrow"
-    else:
-        group.content = "matrix" if 2 * sum(map(is_matrix, arrays)) > len(arrays) else "series"
+    elif 2 * sum(map(is_matrix, arrays)) <= len(arrays):
+        group.content = "series"
+    elif not UNSUPPORTED_MEASURE.search(entries[0].person):
+        group.content = "matrix"
     return group
 
 

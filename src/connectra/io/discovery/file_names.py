@@ -25,6 +25,7 @@ TASK_NAMES = "REST|WM|MOTOR|GAMBLING|LANGUAGE|SOCIAL|RELATIONAL|EMOTION|MOVIE"  
 _HCP_RUN = re.compile(
     rf"(?:^|_)(?:[rt]fMRI_|(?={TASK_NAMES}))([A-Z]+)(\d?)(?:_7T)?_(LR|RL|AP|PA)(?=$|_)"
 )
+UNSUPPORTED_MEASURE = re.compile(r"(?i)partial|tangent|precision")
 _MATRIX_SUFFIXES = ("relmat", "conmat", "matrix", "connectivity", "correlations", "boldmap")
 # Pattern of a file name, pipeline and content. Named groups other than `name` are entities.
 _NAME_PATTERNS = (
@@ -149,7 +150,7 @@ def _parse_bids_suffix(entry: ScanEntry, format_suffix: str) -> None:
         content = "series"
     elif suffix not in _MATRIX_SUFFIXES and format_suffix != ".pconn.nii":
         return
-    elif re.search("partial|tangent|precision", measure):
+    elif UNSUPPORTED_MEASURE.search(measure):
         content = "other"
     elif re.fullmatch("correlation|pearson(correlation|nilearn|afni)?", measure):
         content = "correlation"

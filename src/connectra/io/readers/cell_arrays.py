@@ -27,6 +27,8 @@ def normalize_cell_arrays(variables: dict[str, Any], path: Path) -> dict[str, An
             elif matlab_class == "cell" and len(cells := variables[name]) == shape[0] * shape[1]:
                 # The cells of version 7.3 are in column-major order.
                 variables[name] = [cells[row :: shape[0]] for row in range(shape[0])]
+            if matlab_class == "cell":
+                variables |= _split_label_columns(name, variables[name])
     return dict(item for name, value in variables.items() for item in _split_fields(name, value))
 
 
@@ -67,6 +69,18 @@ def collapse_repeated_cells(cells: list) -> list | None:
         if all(np.isscalar(cell) and cell == row[0] for row in labels for cell in row):
             return [row[0] if row else "" for row in labels]
     return None
+
+
+def _split_label_columns(name: str, rows: list) -> dict[str, list]:
+    """Return the columns of scans as `name`, and each column of IDs or scores as a variable."""
+    if not all(isinstance(row, list) for row in rows):
+        return {}
+    columns = dict(enumerate(map(list, zip(*rows, strict=False)), 1))
+    labels = {n: c for n, c in columns.items() if all(map(np.isscalar, c))}
+    if not 0 < len(labels) < len(columns):
+        return {}
+    scans = [[cell for n, cell in enumerate(row, 1) if n not in labels] for row in rows]
+    return {name: scans} | {f"{name}(:, {n})": cells for n, cells in labels.items()}
 
 
 def _has_containers(cells: list) -> bool:
