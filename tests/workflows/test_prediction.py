@@ -121,7 +121,7 @@ def test_unnamed_regions_match_by_index_and_count():
 
 
 def test_adjusted_model_requires_covariates(result):
-    with pytest.raises(InputError, match=r"adjusted for age.*`participants`"):
+    with pytest.raises(InputError, match=r"adjusted for I\(age\).*`participants`"):
         predict(result, Cohort(FRAMES[NEW]))
 
 
