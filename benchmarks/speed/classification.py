@@ -19,13 +19,13 @@ from benchmarks.cccpm_peer import predict_with_cccpm
 from benchmarks.harness import Case
 from connectra import Cohort, classify, decode, predict
 from connectra._utils.parallel import Runner
-from connectra.braingnn.scans import Scans, prepare_scans
-from connectra.braingnn.scores import ScoreMap, select_shrinkage
-from connectra.braingnn.views import extract_features
 from connectra.evaluation.baselines import FoldFeatures, predict_class_baselines
 from connectra.evaluation.cpm import predict_cpm
 from connectra.evaluation.kernels import LOGISTIC_COSTS, SVM_COSTS
 from connectra.evaluation.splits import Fold, Labels, make_folds
+from connectra.features.scans import Scans, prepare_scans
+from connectra.features.scores import ScoreMap, select_shrinkage
+from connectra.features.views import extract_features
 from connectra.simulate.cohorts import planted_cohort
 from connectra.targets.binary import BinaryTarget
 

@@ -14,12 +14,12 @@ import pandas as pd
 
 from benchmarks.cohorts import SHARED, abide
 from connectra import BrainGNN, Cohort, load_cohort
-from connectra.braingnn.kernel_ridge import ViewKernelRidge
-from connectra.braingnn.scans import prepare_scans
-from connectra.braingnn.views import fit_views
+from connectra.evaluation.kernel_ridge import ViewKernelRidge
 from connectra.evaluation.kernels import compute_tuned_predictions, fit_logistic_path
 from connectra.evaluation.metrics import collect_held_out, compare_models
 from connectra.evaluation.splits import Labels, make_folds
+from connectra.features.scans import prepare_scans
+from connectra.features.views import fit_views
 from connectra.targets.estimates import compute_t_interval
 
 FOLD_COUNT = 5

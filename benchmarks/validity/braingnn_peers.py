@@ -22,9 +22,9 @@ from benchmarks.validity.braingnn_accuracy import (
     tabulate_scores,
 )
 from connectra import BrainGNN
-from connectra.braingnn.scans import prepare_scans
-from connectra.braingnn.views import fit_views
 from connectra.evaluation.splits import make_folds
+from connectra.features.scans import prepare_scans
+from connectra.features.views import fit_views
 from connectra.inference.view_tests import TargetTest
 from connectra.io.tables.atlases import read_atlas
 

@@ -14,8 +14,8 @@ from sklearn.metrics import roc_auc_score
 from benchmarks.cohorts import SHARED
 from benchmarks.validity.braingnn_accuracy import STUDIES, get_model_input, load_study_cohort
 from connectra import BrainGNN
-from connectra.braingnn.kernel_ridge import ViewKernelRidge
-from connectra.braingnn.views import fit_views
+from connectra.evaluation.kernel_ridge import ViewKernelRidge
+from connectra.features.views import fit_views
 from connectra.inference.view_tests import TargetTest
 from connectra.simulate.cohorts import planted_cohort, simulate_subtypes
 from connectra.targets.binary import BinaryTarget

@@ -5,8 +5,8 @@ import pytest
 from numpy.testing import assert_array_equal, assert_equal
 
 from connectra import BrainGNN, BrainGNNRegressor, InputError
-from connectra.braingnn.kernel_ridge import ViewKernelRidge
-from connectra.braingnn.scans import prepare_scans
+from connectra.evaluation.kernel_ridge import ViewKernelRidge
+from connectra.features.scans import prepare_scans
 from connectra.simulate.cohorts import planted_cohort
 from connectra.targets.multiclass import MulticlassTarget
 

@@ -6,11 +6,12 @@ from sklearn.metrics import roc_auc_score
 from threadpoolctl import threadpool_limits
 
 from connectra import BrainGNN
+from connectra._utils.device import resolve_device
 from connectra._utils.parallel import Runner
-from connectra.braingnn import encoder, tangent, training
-from connectra.braingnn.device import resolve_device
+from connectra.braingnn import encoder, training
 from connectra.braingnn.layers import Dense
 from connectra.exceptions import InputError
+from connectra.features import tangent
 from connectra.simulate.cohorts import planted_cohort
 from connectra.targets.binary import BinaryTarget
 

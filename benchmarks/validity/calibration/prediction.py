@@ -20,11 +20,11 @@ from benchmarks.validity.calibration.datasets import Dataset
 from benchmarks.validity.calibration.regress import measure_balance
 from benchmarks.validity.calibration.table import LEVEL, Bounds, Output
 from connectra import Cohort, InputError
-from connectra.braingnn.views import extract_features, fit_views
 from connectra.connectome.confounds import build_confound_solver
 from connectra.evaluation import metrics
 from connectra.evaluation.interpretation import compute_sparsity
 from connectra.evaluation.splits import Fold, Labels, assign_test_folds
+from connectra.features.views import extract_features, fit_views
 from connectra.inference.view_tests import TargetTest
 from connectra.results.schema.supervised import SupervisedOptions
 from connectra.targets.base import Target

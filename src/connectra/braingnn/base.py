@@ -10,20 +10,21 @@ import numpy as np
 from sklearn.base import BaseEstimator, clone
 from sklearn.utils.validation import check_is_fitted
 
+from connectra._utils.device import resolve_device
 from connectra._utils.random_streams import create_replicate_rng
+from connectra._utils.validation import parse_column
 from connectra.braingnn import paper_model, regional_training
-from connectra.braingnn.device import resolve_device
 from connectra.braingnn.encoder import MIN_LENGTH
 from connectra.braingnn.model import Model, ModelOutput
 from connectra.braingnn.paper_model import TrainingSet, fit_paper_models
 from connectra.braingnn.regional_model import SHARE_PREFIX, RegionalModel, fit_regional_model
-from connectra.braingnn.scans import Scans, parse_column, parse_confounds, prepare_scans
-from connectra.braingnn.scores import VIEW_WEIGHTS
 from connectra.braingnn.serialization import serialize_model
-from connectra.braingnn.splits import TrainingLabels
-from connectra.braingnn.views import Views, fit_views
 from connectra.exceptions import InputError
+from connectra.features.scans import Scans, parse_confounds, prepare_scans
+from connectra.features.scores import VIEW_WEIGHTS
+from connectra.features.views import Views, fit_views
 from connectra.targets.base import Target
+from connectra.targets.labels import TrainingLabels
 
 SCHEDULES = {"regional": regional_training.DEFAULT_SCHEDULE, "paper": paper_model.DEFAULT_SCHEDULE}
 

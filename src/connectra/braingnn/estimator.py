@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
 
+from connectra._utils.device import resolve_device
 from connectra._utils.text import format_truncated_list
 from connectra.braingnn.base import BaseBrainGNN
-from connectra.braingnn.device import resolve_device
 from connectra.braingnn.serialization import deserialize_model
 from connectra.exceptions import InputError
 from connectra.targets.base import Target

@@ -10,14 +10,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from connectra.braingnn.device import resolve_device
+from connectra._utils.device import resolve_device
 from connectra.braingnn.layers import POOLING_RATIOS, WIDTH, Dense, GatedLayer, select_top_k
 from connectra.braingnn.model import Model, convert_outputs, load_network
 from connectra.braingnn.regional_model import SHARE_PREFIX
-from connectra.braingnn.scans import AtlasLayout, Scans
 from connectra.connectome.confounds import remove_confounds
 from connectra.connectome.fisher import apply_to_eigenvalues
 from connectra.connectome.shrinkage import Shrinkage
+from connectra.features.scans import AtlasLayout, Scans
 
 HEADS = ("whitened", "fisher", "plain", "lead", "rhythm")  # matrices have only the first three
 

@@ -9,9 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from connectra.braingnn.device import copy_for_inference, open_thread_pool, resolve_device
-from connectra.braingnn.harmonization import select_arrays
-from connectra.braingnn.scans import AtlasLayout, Scans
+from connectra._utils.device import open_thread_pool, resolve_device
+from connectra.braingnn.device import copy_for_inference
+from connectra.features.harmonization import select_arrays
+from connectra.features.scans import AtlasLayout, Scans
 from connectra.targets.base import Target
 
 INFERENCE_BATCH_SIZE = 32

@@ -8,15 +8,15 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from connectra.braingnn.device import open_thread_pool, resolve_device
-from connectra.braingnn.harmonization import apply_harmonization, check_sites, fit_harmonization
+from connectra._utils.device import open_thread_pool, resolve_device
 from connectra.braingnn.model import Model, convert_outputs, load_network
 from connectra.braingnn.paper import PaperNet
-from connectra.braingnn.scans import AtlasLayout, Scans
-from connectra.braingnn.splits import TrainingLabels
 from connectra.braingnn.training import Schedule, TrainingResult, TrainingTask, train_networks
 from connectra.connectome.confounds import fit_confounds, remove_confounds
 from connectra.data.scans import standardize_series
+from connectra.features.harmonization import apply_harmonization, check_sites, fit_harmonization
+from connectra.features.scans import AtlasLayout, Scans
+from connectra.targets.labels import TrainingLabels
 
 DEFAULT_SCHEDULE = Schedule(epochs=100, learning_rate=5e-4, l1_penalty=1e-5)
 VALIDATION_FRACTION = 0.2

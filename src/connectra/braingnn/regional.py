@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from connectra.braingnn.layers import POOLING_RATIOS, NetworkOutput, select_top_k
-from connectra.braingnn.views import AtlasViews
+from connectra.features.views import AtlasViews
 
 MAGNITUDE_FEATURES = 3  # node features besides one per output
 NODE_SCALE = 0.1  # node features per unit of output; keeps the messages in the linear range of tanh

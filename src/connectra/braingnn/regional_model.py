@@ -8,14 +8,14 @@ import torch
 from torch import Tensor, nn
 
 from connectra._utils.parallel import limit_native_threads
-from connectra.braingnn.amplitudes import check_amplitudes
 from connectra.braingnn.model import Model, ModelOutput, convert_outputs, load_network
 from connectra.braingnn.regional import RegionalNet
 from connectra.braingnn.regional_training import train_regional_network
-from connectra.braingnn.scans import AtlasLayout, Scans
-from connectra.braingnn.splits import TrainingLabels
 from connectra.braingnn.training import BATCH_SIZE, Schedule
-from connectra.braingnn.views import Views, ViewTransformer
+from connectra.features.amplitudes import check_amplitudes
+from connectra.features.scans import AtlasLayout, Scans
+from connectra.features.views import Views, ViewTransformer
+from connectra.targets.labels import TrainingLabels
 
 CALIBRATION_FOLDS = 3
 CALIBRATION_SCANS = 150  # held-out scans that suffice; a large cohort needs only one fold

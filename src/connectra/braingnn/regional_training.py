@@ -8,11 +8,11 @@ from torch import Tensor
 
 from connectra.braingnn.regional import RegionalNet
 from connectra.braingnn.regional_optimizers import Adam, MirrorDescent
-from connectra.braingnn.splits import TrainingLabels
 from connectra.braingnn.training import BATCH_SIZE, Schedule
-from connectra.braingnn.views import AtlasViews, Views, compute_feature_weights
 from connectra.exceptions import ConvergenceError
+from connectra.features.views import AtlasViews, Views, compute_feature_weights
 from connectra.targets.base import Target
+from connectra.targets.labels import TrainingLabels
 
 DEFAULT_SCHEDULE = Schedule(epochs=5, learning_rate=3e-3)
 # At the default learning rate, the step size of the input weights is 1.2 over the largest curvature

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from connectra.braingnn.device import resolve_device
+from connectra._utils.device import resolve_device
 from connectra.braingnn.training import BATCH_SIZE
 
 

@@ -8,7 +8,7 @@ from connectra.braingnn.migrations import migrate_format_1, restore_format_1_reg
 from connectra.braingnn.model import Model
 from connectra.braingnn.paper_model import restore_paper_model
 from connectra.braingnn.regional_model import restore_regional_model
-from connectra.braingnn.scans import AtlasLayout, prepare_scans
+from connectra.features.scans import AtlasLayout, prepare_scans
 from connectra.targets.base import Target
 from connectra.targets.parsing import parse_target
 

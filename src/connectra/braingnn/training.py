@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from connectra.braingnn.device import MapFunction
+from connectra._utils.device import MapFunction
 from connectra.exceptions import ConvergenceError
 from connectra.targets.base import Target
 

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from msgspec.structs import replace
 
+from connectra._utils.device import resolve_device
 from connectra._utils.text import format_truncated_list
-from connectra.braingnn.device import resolve_device
 from connectra.data.exclusions import ExclusionCode
 from connectra.design.columns import match_level, parse_factor, unwrap_raw
 from connectra.design.target_columns import check_class_codes

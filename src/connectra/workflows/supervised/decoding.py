@@ -6,8 +6,8 @@ from typing import Any
 import pandas as pd
 from msgspec.structs import replace
 
+from connectra._utils.device import resolve_device
 from connectra._utils.text import format_truncated_list
-from connectra.braingnn.device import resolve_device
 from connectra.design.columns import unwrap_raw
 from connectra.design.target_columns import parse_numeric_target
 from connectra.evaluation.baselines import VALUE_BASELINES

@@ -11,15 +11,15 @@ from sklearn.base import clone
 from connectra._utils.checkpoints import Arrays
 from connectra._utils.parallel import Runner
 from connectra.braingnn.base import BaseBrainGNN
-from connectra.braingnn.harmonization import select_arrays
-from connectra.braingnn.kernel_ridge import ViewKernelRidge
-from connectra.braingnn.scans import Scans
-from connectra.braingnn.views import Views, fit_views
 from connectra.connectome.combat import ComBat
 from connectra.connectome.fisher import extract_lower_triangle
 from connectra.evaluation.baselines import BaselineSet, FoldFeatures
 from connectra.evaluation.confounds import Confounds
+from connectra.evaluation.kernel_ridge import ViewKernelRidge
 from connectra.evaluation.splits import Fold, Labels
+from connectra.features.harmonization import select_arrays
+from connectra.features.scans import Scans
+from connectra.features.views import Views, fit_views
 from connectra.inference.view_tests import AtlasSignificance, TargetTest, ViewSignificance
 from connectra.results.storage import SavedModel
 from connectra.workflows.supervised.atlases import list_atlas_values

@@ -8,9 +8,9 @@ import pandas as pd
 
 from connectra._utils.memory import require_memory
 from connectra.braingnn.estimator import restore_estimator
-from connectra.braingnn.scans import prepare_scans
 from connectra.data.sites import match_levels, read_repetition_times
 from connectra.exceptions import InputError
+from connectra.features.scans import prepare_scans
 from connectra.results.schema.supervised import PredictionFindings, PredictionOptions
 from connectra.results.storage import SavedModel
 from connectra.targets.base import Target

@@ -5,11 +5,11 @@ from math import ceil
 
 import numpy as np
 
+from connectra._utils.device import resolve_device
 from connectra._utils.memory import get_memory_limit, require_memory
 from connectra._utils.terminal import MIN_ETA_SECONDS
 from connectra._utils.text import format_duration
 from connectra.braingnn.base import BaseBrainGNN
-from connectra.braingnn.device import resolve_device
 from connectra.braingnn.resources import estimate_fit_memory, get_model_capacity
 from connectra.data.cohort import Cohort
 from connectra.evaluation.splits import Fold

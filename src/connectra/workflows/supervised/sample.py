@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 
 from connectra._utils.text import format_truncated_list
-from connectra.braingnn.scans import Scans, prepare_scans
 from connectra.connectome.confounds import fit_confounds, remove_confounds
 from connectra.connectome.estimation import REPAIRED_EIGENVALUE
 from connectra.data.cohort import Cohort
@@ -21,6 +20,7 @@ from connectra.design.matrix import Design, DesignSpec, build_design, build_desi
 from connectra.evaluation.confounds import Confounds, build_confound_matrix
 from connectra.evaluation.splits import Labels
 from connectra.exceptions import InputError
+from connectra.features.scans import Scans, prepare_scans
 from connectra.results.schema.supervised import SupervisedOptions
 from connectra.targets.base import Target
 from connectra.targets.continuous import ContinuousTarget

@@ -12,7 +12,6 @@ import numpy as np
 import pandas as pd
 
 from connectra._utils.parallel import Runner
-from connectra.braingnn.amplitudes import describe_zscored_scans
 from connectra.braingnn.estimator import build_estimator
 from connectra.evaluation.baselines import BaselineSet
 from connectra.evaluation.metrics import (
@@ -32,6 +31,7 @@ from connectra.evaluation.splits import (
     name_error_reference,
 )
 from connectra.exceptions import InputError
+from connectra.features.amplitudes import describe_zscored_scans
 from connectra.workflows.result import AnalysisT, build_result
 from connectra.workflows.supervised.fitting import Dataset, FinalModel, FoldOutput, fit_folds
 from connectra.workflows.supervised.notes import iter_notes

@@ -8,17 +8,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from connectra._utils.device import resolve_device
 from connectra._utils.parallel import limit_native_threads
-from connectra.braingnn.device import resolve_device
-from connectra.braingnn.harmonization import check_sites, select_arrays
-from connectra.braingnn.scans import (
+from connectra.features.harmonization import check_sites, select_arrays
+from connectra.features.scans import (
     AtlasLayout,
     Scans,
     apply_repetition_time,
     parse_confounds,
     prepare_scans,
 )
-from connectra.braingnn.scores import VIEW_WEIGHTS, ScoreMap, list_fitted_views, select_shrinkage
+from connectra.features.scores import VIEW_WEIGHTS, ScoreMap, list_fitted_views, select_shrinkage
 
 AtlasViews = dict[str, Tensor]
 

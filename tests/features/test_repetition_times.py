@@ -5,8 +5,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal, assert_equal
 
 from connectra import BrainGNN, InputError
-from connectra.braingnn.scans import prepare_scans
-from connectra.braingnn.views import fit_views
+from connectra.features.scans import prepare_scans
+from connectra.features.views import fit_views
 
 SERIES = np.random.default_rng(0).normal(size=(12, 60, 4))
 LABELS = np.arange(12) % 2

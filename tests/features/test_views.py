@@ -8,11 +8,11 @@ from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import LinearRegression
 
 from connectra import BrainGNN, InputError
-from connectra.braingnn.amplitudes import describe_zscored_scans
-from connectra.braingnn.kernel_ridge import ViewKernelRidge
-from connectra.braingnn.scans import prepare_scans
-from connectra.braingnn.scores import VIEW_WEIGHTS
-from connectra.braingnn.views import fit_views
+from connectra.evaluation.kernel_ridge import ViewKernelRidge
+from connectra.features.amplitudes import describe_zscored_scans
+from connectra.features.scans import prepare_scans
+from connectra.features.scores import VIEW_WEIGHTS
+from connectra.features.views import fit_views
 from connectra.simulate.cohorts import planted_cohort
 from connectra.targets.continuous import ContinuousTarget
 

@@ -8,18 +8,19 @@ import numpy as np
 import pandas as pd
 import torch
 
+from connectra._utils.device import resolve_device
 from connectra._utils.parallel import limit_native_threads
 from connectra._utils.text import format_truncated_list
-from connectra.braingnn.device import resolve_device
-from connectra.braingnn.scan_statistics import (
-    DEFAULT_REPETITION_TIME,
-    compute_matrix_statistics,
-    compute_series_statistics,
-)
+from connectra._utils.validation import parse_column
 from connectra.data.matrices import is_matrix
 from connectra.data.regions import align_scans
 from connectra.data.scans import convert_to_scan, standardize_series
 from connectra.exceptions import InputError
+from connectra.features.scan_statistics import (
+    DEFAULT_REPETITION_TIME,
+    compute_matrix_statistics,
+    compute_series_statistics,
+)
 
 MAX_REPETITION_TIME = 30.0  # seconds
 
@@ -154,16 +155,6 @@ def apply_repetition_time(scans: Scans, fitted_time: float | None, device: torch
         atlases.append(AtlasScans(atlas.layout, series, statistics))
     sites = None if scans.sites is None else scans.sites[rows]
     return Scans(atlases, np.arange(len(rows)), sites, times, scans.names[rows])
-
-
-def parse_column(values: Any, scan_count: int, name: str) -> np.ndarray:
-    """Return `values` as an array (n_scans,) with no missing entry."""
-    column = np.asarray(values)
-    if column.shape != (scan_count,):
-        raise InputError(f"There are {scan_count} scans, but {name} has shape {column.shape}.")
-    if pd.isna(column).any():
-        raise InputError(f"{name} is missing for scan {pd.isna(column).argmax() + 1}.")
-    return column
 
 
 def parse_confounds(confounds: Any, scan_count: int, column_count: int | None = None) -> np.ndarray:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from connectra.braingnn.device import open_thread_pool
+from connectra._utils.device import open_thread_pool
 
 CHUNK_ENTRIES = 2**18
 

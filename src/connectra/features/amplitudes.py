@@ -3,8 +3,8 @@
 import numpy as np
 
 from connectra._utils.text import format_truncated_list
-from connectra.braingnn.scans import AtlasScans, Scans
 from connectra.exceptions import InputError
+from connectra.features.scans import AtlasScans, Scans
 
 # The standard deviation over regions of the log amplitude is about 0.3 in raw series. Below this
 # value, the regions of a scan were z-scored, and possibly censored afterwards.

@@ -11,8 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from connectra.braingnn.tangent import apply_tangent_map, shrink_covariances
 from connectra.connectome.estimation import compute_correlations, validate_correlations
+from connectra.features.tangent import apply_tangent_map, shrink_covariances
 
 BAND_EDGE = 0.05  # Hz
 LAGS = (1, 2, 3)  # multiples of `DEFAULT_REPETITION_TIME`

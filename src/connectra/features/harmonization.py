@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from connectra.braingnn.scans import Scans
 from connectra.connectome.combat import ComBat
 from connectra.exceptions import InputError
+from connectra.features.scans import Scans
 
 
 def fit_harmonization(features: np.ndarray, scans: Scans, prefix: str) -> dict[str, np.ndarray]:

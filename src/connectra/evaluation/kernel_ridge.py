@@ -8,15 +8,15 @@ from sklearn.utils.validation import check_is_fitted
 
 from connectra._utils.parallel import limit_native_threads
 from connectra._utils.random_streams import create_replicate_rng
-from connectra.braingnn.scans import parse_column
-from connectra.braingnn.splits import TrainingLabels
-from connectra.braingnn.views import (
+from connectra._utils.validation import parse_column
+from connectra.features.views import (
     Views,
     compute_feature_weights,
     extract_features,
     fit_views,
 )
 from connectra.targets.base import Target
+from connectra.targets.labels import TrainingLabels
 
 PENALTIES = (0.03, 0.1, 0.3, 1.0, 3.0)  # the kernel's diagonal is about 1
 TUNING_FOLDS = 5
@@ -79,6 +79,13 @@ class ViewKernelRidge(BaseEstimator):
         outputs = compute_kernel(views, self.views_) @ self.dual_coef_
         calibrated = self.target.apply_calibration(outputs, self.calibration_)
         return self.target.compute_predictions(calibrated)
+
+
+def predict_kernel_ridge(
+    train: Views, test: Views, target: Target, y: np.ndarray, groups: Any, seed: int
+) -> np.ndarray:
+    """Fit to the `train` views and their encoded target `y`, and predict the `test` views."""
+    return ViewKernelRidge(target, seed).fit(train, y, groups).predict(test)
 
 
 def compute_kernel(first: Views, second: Views) -> np.ndarray:

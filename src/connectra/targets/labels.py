@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from connectra.braingnn.scans import parse_column
+from connectra._utils.validation import parse_column
 from connectra.connectome.confounds import fit_confounds, remove_confounds
 from connectra.exceptions import InputError
 from connectra.targets.base import Target

@@ -6,19 +6,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from connectra.braingnn.amplitudes import find_zscored_scans, has_amplitudes
-from connectra.braingnn.harmonization import apply_harmonization, fit_harmonization
-from connectra.braingnn.scan_statistics import LAGS
-from connectra.braingnn.scans import AtlasScans, Scans
-from connectra.braingnn.tangent import (
+from connectra.connectome.confounds import add_intercept, build_confound_solver
+from connectra.connectome.estimation import REPAIRED_EIGENVALUE
+from connectra.connectome.shrinkage import Shrinkage
+from connectra.features.amplitudes import find_zscored_scans, has_amplitudes
+from connectra.features.harmonization import apply_harmonization, fit_harmonization
+from connectra.features.scan_statistics import LAGS
+from connectra.features.scans import AtlasScans, Scans
+from connectra.features.tangent import (
     apply_tangent_map,
     fit_whitener,
     shrink_covariances,
     split_chunks,
 )
-from connectra.connectome.confounds import add_intercept, build_confound_solver
-from connectra.connectome.estimation import REPAIRED_EIGENVALUE
-from connectra.connectome.shrinkage import Shrinkage
 
 # The relative weight of each view in the kernel of `ViewKernelRidge` and in the training of the
 # regional model. An edge view has shape (n_scans, n_regions, n_regions), and a region view

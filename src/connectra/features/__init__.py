@@ -1,0 +1,1 @@
+"""The features that the models read: per-scan statistics, the tangent map and the views."""
