@@ -10,14 +10,6 @@ def test_only_significant_terms_are_selected(make_regression):
     assert [effect.name for effect in select_effects(result, list_effects(result))] == ["age"]
 
 
-def test_format_1_columns_that_share_a_contrast_are_one_curve(make_regression):
-    result = make_regression(terms=("age", "age 2"))
-    result.run["findings"] |= {"terms": {"age": ["age", "age 2"]}, "effects": []}
-    assert [effect.kind for effect in list_effects(result)] == ["curve"]
-    result.run["findings"]["contrasts"]["age 2"] = "b minus a"
-    assert [effect.column for effect in list_effects(result)] == ["age", "age 2"]
-
-
 def test_factor_with_many_levels_does_not_displace_other_terms(make_regression):
     levels = [f"site[{k}]" for k in range(12)]
     result = make_regression(4, terms=(*levels, "age"))

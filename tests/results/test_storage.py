@@ -89,7 +89,7 @@ def test_error_names_missing_or_truncated_file(directory, name, fraction):
     path.unlink()
     if fraction is not None:
         path.write_bytes(content[: int(fraction * len(content))])
-    with pytest.raises(InputError, match=f"{path.name}|holds no model"):
+    with pytest.raises(InputError, match=f"{path.name}|contains no model"):
         load_result(directory)
 
 
@@ -115,10 +115,14 @@ def test_newer_format_requires_upgrade(directory):
 def test_older_format_is_migrated(directory, monkeypatch):
     version = migrations.FORMAT_VERSION
     update_run_file(directory, format_version=version - 1, options={"old_name": "fd"})
-    monkeypatch.setitem(
-        migrations.MIGRATIONS,
-        version - 1,
-        lambda run: run | {"options": {"motion": run["options"]["old_name"]}},
-    )
+
+    def rename_option(stored):
+        stored.run["options"] = {"motion": stored.run["options"]["old_name"]}
+
+    def clear_options(stored):  # applies only to a still older format
+        stored.run["options"] = {}
+
+    registered = [(version - 2, clear_options), (version - 1, rename_option)]
+    monkeypatch.setattr(migrations, "RESULT_MIGRATIONS", registered)
     actual = load_result(directory)
     assert (actual.options.motion, actual.record.format_version) == ("fd", version)

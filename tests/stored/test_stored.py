@@ -29,6 +29,8 @@ def test_stored_result_loads_and_renders_report(version, name, tmp_path):
         table = result.tables[file.relative_to(directory).with_suffix("").as_posix()]
         if (version, file.name) == (1, "edges.tsv"):
             saved = saved.rename(columns={"delta_r": "delta_r_sparse"})
+        if (version, file.name) == (1, "exclusions.tsv"):
+            saved.insert(2, "code", "unspecified")
         assert (table.shape, list(table)) == (saved.shape, list(saved))
         for column in saved.select_dtypes(float).dropna(axis=1, how="all"):
             np.testing.assert_allclose(table[column].astype(float), saved[column])

@@ -36,7 +36,7 @@ class Effect:
         The difference that is measured, such as "patient minus control".
     kind : {"levels", "slope", "curve"}
     variable : str
-        The name of the variable that the contrast varies. Empty in a result of format 1.
+        The name of the variable that the contrast varies.
     values : tuple of str
         Its low and its high value, formatted.
     is_pairwise : bool
@@ -50,9 +50,9 @@ class Effect:
     name: str
     contrast: str
     kind: Literal["levels", "slope", "curve"]
-    variable: str = ""
-    values: tuple[str, ...] = ()
-    is_pairwise: bool = False
+    variable: str
+    values: tuple[str, ...]
+    is_pairwise: bool
 
     @property
     def is_significant(self) -> bool:
@@ -67,8 +67,8 @@ class Effect:
 def list_effects(result: RegressionData, pairwise: bool = False) -> list[Effect]:
     """Return the effects of the tested terms, or the `pairwise` comparisons, sorted by p-value."""
     p_values = result.covariates.set_index("term")["p"].astype(float)
-    specs = result.findings.effects
-    effects = [_convert_spec(spec, p_values) for spec in specs] or _infer_effects(result, p_values)
+    findings = result.findings
+    effects = [_convert_spec(e, findings.contrasts[e.column], p_values) for e in findings.effects]
     return sorted((e for e in effects if e.is_pairwise == pairwise), key=lambda effect: effect.p)
 
 
@@ -81,41 +81,27 @@ def select_effects(result: RegressionData, effects: list[Effect]) -> list[Effect
     effects = [effect for effect in effects if effect.is_significant]
     if len(effects) <= MAX_EFFECTS:
         return effects
-    t = result.edges["r_t" if result.findings.effects else "t"].abs()
+    t = result.edges["r_t" if result.findings.has_correlation_tests else "t"].abs()
     strengths = t.groupby(result.edges["term"]).max()[[effect.column for effect in effects]]
     terms = np.array([effect.term for effect in effects])
     ranks = strengths.groupby(terms).rank(method="first", ascending=False).to_numpy()
     return [effects[index] for index in np.sort(np.argsort(ranks, kind="stable")[:MAX_EFFECTS])]
 
 
-def _convert_spec(spec: EffectSpec, p_values: pd.Series) -> Effect:
+def _convert_spec(spec: EffectSpec, contrast_text: str, p_values: pd.Series) -> Effect:
     contrast, term = spec.contrast, spec.name if spec.is_pairwise else spec.term
     name, ends = format_column_name(spec.name), (contrast.low, contrast.high)
     if contrast.kind == "levels":
-        name = f"{format_column_name(spec.term)} ({contrast.format_text()})"
+        name = f"{format_column_name(spec.term)} ({contrast_text})"
     return Effect(
         key=spec.name,
         column=spec.column,
         term=term,
         p=float(p_values[term]),
         name=name,
-        contrast=format_column_name(contrast.format_text()),
+        contrast=format_column_name(contrast_text),
         kind=contrast.kind,
         variable=format_column_name(contrast.variable),
         values=tuple(end if isinstance(end, str) else format_number(end) for end in ends),
         is_pairwise=spec.is_pairwise,
     )
-
-
-def _infer_effects(result: RegressionData, p_values: pd.Series) -> list[Effect]:
-    """Return the effects of a result of format 1, which stores each contrast only as text."""
-    findings, effects = result.findings, []
-    for term, columns in findings.terms.items():
-        contrasts, p = [findings.contrasts[column] for column in columns], float(p_values[term])
-        if len(set(contrasts)) < len(columns):  # only a curve's columns share a contrast
-            effects.append(Effect(term, columns[0], term, p, term, contrasts[0], "curve"))
-            continue
-        for column, contrast in zip(columns, contrasts, strict=True):
-            name = format_column_name(column)
-            effects.append(Effect(column, column, term, p, name, contrast, "slope"))
-    return effects

@@ -21,7 +21,7 @@ def export_regression(result: RegressionData, directory: Path) -> None:
     effects = [effect for family in families for effect in select_effects(result, family)]
     for number, effect in enumerate(effects, 1):
         stem, edges = slugify_name(f"{number}-{effect.name}"), effect.select_edges(result)
-        if result.findings.effects:
+        if result.findings.has_correlation_tests:
             significant = select_significant(edges, "r_p_fwer")
             matrices[f"{stem}-t"] = regions.build_matrix(significant, "r_t")
             matrices[f"{stem}-delta-r"] = regions.build_matrix(significant, "delta_r")

@@ -1,23 +1,46 @@
-"""Upgrades of run.json from earlier format versions."""
+"""Every difference between the stored formats. Loading applies them, so readers know one format.
 
-from collections.abc import Callable
-from typing import Any
+A migration edits its argument in place. It is registered under the newest format that may need it.
+A result that an earlier release loaded and saved again has that release's format number, but not
+what that format added. A migration that adds something therefore tests for its absence.
+"""
 
-from connectra.results.json_files import FORMAT_VERSION
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+import pandas as pd
+
+from connectra.exceptions import InputError
+from connectra.results.json_files import FORMAT_VERSION, RUN_FILE, read_versioned
+
+StoredT = TypeVar("StoredT")
 
 
-def _rename_sparse_delta_r(run: dict[str, Any]) -> dict[str, Any]:
-    """Rename `delta_r` of a version 1 regression, which is the sparse model's prediction."""
-    if run["kind"] == "regress":
-        for column in run["contents"]["tables"]["edges"]["columns"]:
-            if column["name"] == "delta_r":
-                column["name"] = "delta_r_sparse"
-    return run
+class StoredResult(NamedTuple):
+    """The contents of run.json, and the tables by name."""
+
+    run: dict[str, Any]
+    tables: dict[str, pd.DataFrame]
 
 
-def _record_earlier_methods(run: dict[str, Any]) -> dict[str, Any]:
-    """Record the methods of version 2 that the summary and the methods paragraph describe."""
-    kind, findings = run["kind"], run["findings"]
+class StoredModel(NamedTuple):
+    """The contents of model.json, and the directory that contains it."""
+
+    config: dict[str, Any]
+    directory: Path
+
+
+def _rename_sparse_delta_r(result: StoredResult) -> None:
+    """Rename `delta_r` of a format 1 regression, which is the sparse model's prediction."""
+    if result.run["kind"] == "regress":
+        edges = result.tables["edges"]
+        result.tables["edges"] = edges.rename(columns={"delta_r": "delta_r_sparse"})
+
+
+def _record_earlier_methods(result: StoredResult) -> None:
+    """Record the methods of format 2 that the summary and the methods paragraph describe."""
+    kind, findings = result.run["kind"], result.run["findings"]
     if kind == "regress":
         findings["estimated"] = "after"
     elif kind in ("classify", "decode"):
@@ -28,18 +51,80 @@ def _record_earlier_methods(run: dict[str, Any]) -> dict[str, Any]:
         scoring["site_column"] or scoring["length_bin_count"] > 1
     ):
         scoring["error_reference"] = "block means"
-    return run
 
 
-# MIGRATIONS[v] converts the contents of run.json from format version v to v + 1.
-MIGRATIONS: dict[int, Callable[[dict[str, Any]], dict[str, Any]]] = {
-    1: _rename_sparse_delta_r,
-    2: _record_earlier_methods,
-}
+def _add_exclusion_codes(result: StoredResult) -> None:
+    """Add the column `code`, which the exclusions of format 1 lack."""
+    table = result.tables.get("exclusions")
+    if table is not None and "code" not in table:
+        table.insert(2, "code", pd.Series("unspecified", table.index, dtype=str))
 
 
-def migrate_run(run: dict[str, Any]) -> dict[str, Any]:
-    """Convert the contents of a run.json to the current format version."""
-    for version in range(run["format_version"], FORMAT_VERSION):
-        run = MIGRATIONS[version](run) | {"format_version": version + 1}
-    return run
+def _add_effects(result: StoredResult) -> None:
+    """Describe a format 1 regression, which tested no response and stored contrasts as text."""
+    findings = result.run["findings"]
+    if result.run["kind"] != "regress" or findings.get("effects"):
+        return
+    findings["effects"] = list(_infer_effects(findings["terms"], findings["contrasts"]))
+    findings |= {
+        "has_correlation_tests": False,
+        "is_motion_checked": False,
+        "refits_keep_blocks": False,
+    }
+    result.run["notes"].append(
+        "An earlier version saved this result, without tests of mean connectivity, functional "
+        "networks, regions or single correlations. Run regress again to see where an effect lies."
+    )
+
+
+def _infer_effects(terms: dict[str, list[str]], texts: dict[str, str]) -> Iterator[dict[str, Any]]:
+    for term, columns in terms.items():
+        # Only the columns of a curve share the text of their contrast.
+        is_curve = len({texts[column] for column in columns}) < len(columns)
+        contrast = {"kind": "curve" if is_curve else "slope", "variable": "", "low": "", "high": ""}
+        for column in columns[:1] if is_curve else columns:
+            name = term if is_curve else column
+            yield {"name": name, "term": term, "column": column, "contrast": contrast}
+
+
+def _add_shrinkage(model: StoredModel) -> None:
+    """Copy the shrinkage of a regression's model from run.json, its only location in format 2."""
+    if model.config.get("kind") != "connreg" or "shrinkage" in model.config:
+        return
+    run_path = model.directory.resolve().parent / RUN_FILE
+    if not run_path.is_file():
+        raise InputError(
+            "The model does not record its `shrinkage`, which earlier versions stored only in "
+            "run.json. Specify the whole output directory of regress, or fit the model again."
+        )
+    model.config["shrinkage"] = read_versioned(run_path)["cohort"]["shrinkage"]
+
+
+RESULT_MIGRATIONS: list[tuple[int, Callable[[StoredResult], None]]] = [
+    (1, _rename_sparse_delta_r),
+    (2, _record_earlier_methods),
+    (3, _add_exclusion_codes),
+    (3, _add_effects),
+]
+MODEL_MIGRATIONS: list[tuple[int, Callable[[StoredModel], None]]] = [
+    (2, _add_shrinkage),
+]
+
+
+def migrate_result(result: StoredResult) -> None:
+    """Convert `result` to the current format."""
+    _apply_migrations(RESULT_MIGRATIONS, result, result.run["format_version"])
+    result.run["format_version"] = FORMAT_VERSION
+
+
+def migrate_model(model: StoredModel) -> None:
+    """Convert `model` to the current format, and remove its format version."""
+    _apply_migrations(MODEL_MIGRATIONS, model, model.config.pop("format_version"))
+
+
+def _apply_migrations(
+    migrations: list[tuple[int, Callable[[StoredT], None]]], stored: StoredT, version: int
+) -> None:
+    for newest_version, migrate in migrations:
+        if version <= newest_version:
+            migrate(stored)

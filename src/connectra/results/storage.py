@@ -15,7 +15,7 @@ import safetensors.numpy
 
 from connectra.exceptions import InputError
 from connectra.results.json_files import FORMAT_VERSION, RUN_FILE, read_versioned, write_json
-from connectra.results.migrations import migrate_run
+from connectra.results.migrations import StoredModel, StoredResult, migrate_model, migrate_result
 from connectra.results.output_directory import OutputDirectory
 from connectra.results.schema.record import CohortSummary, RunRecord
 from connectra.results.tsv import read_table, write_table
@@ -141,24 +141,24 @@ def read_result(directory: Path, classes: Mapping[str, type[ResultT]]) -> Result
     """Read the result in `directory` as an instance of `classes[kind]`."""
     if not (directory / RUN_FILE).is_file():
         raise InputError(
-            f"{directory} holds no finished results: it has no {RUN_FILE}. Give the output "
+            f"{directory} contains no finished results: it has no {RUN_FILE}. Specify the output "
             "directory of an analysis, and if that was interrupted, run it again first."
         )
     run = read_versioned(directory / RUN_FILE)
     if "contents" not in run:
-        raise InputError(f"{directory} holds no analysis. Give the output directory of one.")
+        raise InputError(f"{directory} contains no analysis. Specify the output directory of one.")
     with _report_corruption(directory / RUN_FILE):
-        run = migrate_run(run)
         contents = run.pop("contents")
         del run["files"]
         result = classes[run["kind"]](run)
-        result.validate()
         for name, schema in contents["tables"].items():
             with _report_corruption(directory / f"{name}.tsv") as path:
                 result.tables[name] = read_table(path, schema)
         for name in contents["arrays"]:
             with _report_corruption(directory / f"{name}.npz") as path, path.open("rb") as stream:
                 result.arrays[name] = dict(np.load(stream, allow_pickle=False))
+        migrate_result(StoredResult(run, result.tables))
+        result.validate()
         result.model = read_model(directory) if contents["model"] else None
     return result
 
@@ -169,14 +169,12 @@ def read_model(path: Path | str) -> SavedModel:
     directory = path if (path / "model.json").is_file() else path / "model"
     if not (directory / "model.json").is_file():
         raise InputError(
-            f"{path} holds no model. Give the output directory of regress, classify or decode."
+            f"{path} contains no model. Specify the output directory of regress, classify or "
+            "decode."
         )
     config = read_versioned(directory / "model.json")
-    del config["format_version"]
-    run_path = directory.resolve().parent / RUN_FILE
-    if config.get("kind") == "connreg" and "shrinkage" not in config and run_path.is_file():
-        with _report_corruption(run_path):  # earlier versions stored it only there
-            config["shrinkage"] = read_versioned(run_path)["cohort"]["shrinkage"]
+    with _report_corruption(directory / "model.json"):
+        migrate_model(StoredModel(config, directory))
     with _report_corruption(directory / "model.safetensors") as weights_path:
         data = weights_path.read_bytes()
         if sha256(data).hexdigest() != config.pop("sha256"):

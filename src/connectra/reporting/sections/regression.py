@@ -17,10 +17,6 @@ from connectra.reporting.text.formatting import (
 from connectra.reporting.text.regression_methods import write_methods
 from connectra.results.schema.regression import RegressionData
 
-EARLIER_FORMAT_PARAGRAPH = (
-    "An earlier version saved this result, without tests of mean connectivity, functional "
-    "networks, regions or single correlations. Run regress again to see where an effect lies."
-)
 PAIRWISE_PARAGRAPH = (
     "Each level is compared with each other level. The comparisons are corrected together, and "
     "separately from the terms above."
@@ -34,10 +30,8 @@ def build_report(result: RegressionData) -> Report:
     names = {effect.term: format_column_name(effect.term) for effect in effects}
     term_section: list[Block] = [_build_term_table(result, title, names, effects)]
     sections = {"Verdicts": term_section}
-    if result.findings.effects:
+    if result.findings.has_correlation_tests:
         sections |= LocalizationSections(result, regions, effects).build_sections()
-    else:
-        term_section.append(EARLIER_FORMAT_PARAGRAPH)
     if comparisons := list_effects(result, pairwise=True):
         sections["Pairwise comparisons"] = _build_pairwise_section(result, regions, comparisons)
     sections["Sparse model"] = build_sparse_section(result, effects)
@@ -60,7 +54,7 @@ def _build_term_table(
                "Tests the whole connectome, given all other terms. Corrected for the rows of this "
                f"table; significant at {SIGNIFICANCE_LEVEL} or below."),
     ]  # fmt: skip
-    if not result.findings.effects or data["p"].isna().all():
+    if not result.findings.has_correlation_tests or data["p"].isna().all():
         return Table(title, "covariates.tsv", data, columns)
     by_term = text.group_by_term(effects)
     counts = [text.select_findings(result, by_term[term]).count_findings() for term in names]
@@ -90,7 +84,7 @@ def _build_checks_section(result: RegressionData) -> list[Block]:
     section: list[Block] = []
     if (column := result.findings.motion_column) and "details/motion" in result.arrays:
         section.append(checks.plot_motion(result.arrays["details/motion"], column))
-    elif result.findings.effects:
+    elif result.findings.is_motion_checked:
         section.append(
             "No column of head motion was found in the participants table, so its association "
             "with connectivity was not checked."

@@ -5,6 +5,7 @@ from typing import Any
 
 import pandas as pd
 
+from connectra.data.exclusions import ExclusionCode
 from connectra.reporting.sections.blocks import Block, Column, Table
 from connectra.reporting.text.common import EXCLUSION_CAUSES
 from connectra.reporting.text.formatting import format_number, format_p_value
@@ -90,7 +91,8 @@ def _build_exclusions_section(result: Result) -> list[Block]:
     if len(counts := result.tables.get("details/exclusion_counts", pd.DataFrame())):
         section += _build_count_tables(counts)
     # The rarest causes come first, so that a long list of rows without a scan cannot hide them.
-    causes = exclusions.get("code", exclusions["reason"])  # results of format 1 have no codes
+    is_unspecified = exclusions["code"] == ExclusionCode.UNSPECIFIED
+    causes = exclusions["reason"].where(is_unspecified, exclusions["code"])
     data = exclusions.loc[causes.map(causes.value_counts()).sort_values(kind="stable").index]
     columns = [Column("kind", "Kind"), Column("name", "Name"), Column("reason", "Reason")]
     return [*section, Table("What was excluded, and why", "exclusions.tsv", data, columns)]

@@ -41,7 +41,7 @@ def summarize_sample(result: Result, adjusted: list[str], class_counts: str = ""
     if adjusted:
         sentence += f", adjusting for {format_list(map(format_column_name, adjusted))}"
     sentence += f"; excluded {_format_exclusions(result) or 'nothing'}."
-    if row_count := _find_unused_rows(result.exclusions).sum():
+    if row_count := result.exclusions["code"].eq(ExclusionCode.NO_SCAN).sum():
         sentence += f" The table has {format_count(row_count, 'row')} without a scan."
     return sentence
 
@@ -104,14 +104,9 @@ def _get_person_count(result: Result) -> int | None:
     return int(table["count"].iloc[0]) if has_count else None
 
 
-def _find_unused_rows(exclusions: pd.DataFrame) -> pd.Series:
-    """Return the mask of the table rows without a scan. A result of format 1 has no codes."""
-    return exclusions.get("code", exclusions["kind"]) == ExclusionCode.NO_SCAN
-
-
 def _format_exclusions(result: Result) -> str:
     """Format the counts: '5 subjects (3 with high motion, 2 with a missing value) and 1 region'."""
-    exclusions, counts = result.exclusions[~_find_unused_rows(result.exclusions)], []
+    exclusions, counts = result.exclusions[result.exclusions["code"] != ExclusionCode.NO_SCAN], []
     if len(subjects := exclusions[exclusions["kind"] == "subject"]):
         unit = "scan" if _get_person_count(result) else "subject"
         counts.append(format_count(len(subjects), unit) + _format_causes(subjects))
@@ -121,7 +116,7 @@ def _format_exclusions(result: Result) -> str:
 
 
 def _format_causes(subjects: pd.DataFrame) -> str:
-    if "code" not in subjects:  # a result of format 1
+    if subjects["code"].eq(ExclusionCode.UNSPECIFIED).all():
         return ""
     counts = subjects["code"].map(EXCLUSION_CAUSES).value_counts()
     if len(counts) == 1:

@@ -129,7 +129,7 @@ def _format_moderators(result: RegressionData, term: str) -> str:
 
 def _locate_effects(result: RegressionData, effects: list[Effect]) -> str:
     """Describe the significant findings of one term's `effects`, from the whole to the part."""
-    if not result.findings.effects:
+    if not result.findings.has_correlation_tests:
         return "significant for the whole connectome"
     rows, region_count = select_findings(result, effects), result.cohort.regions
     counts = rows.count_findings()

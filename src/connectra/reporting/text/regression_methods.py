@@ -18,7 +18,7 @@ SPARSE_MODELS = {
 def write_methods(result: RegressionData) -> str:
     """Return the methods paragraph, in the past tense of a manuscript."""
     steps = [*_describe_model(result), *_describe_term_tests(result)]
-    if result.findings.effects:
+    if result.findings.has_correlation_tests:
         steps += _describe_correlation_tests(result)
     steps += _describe_sparse_model(result)
     if group_count := result.findings.groups:
@@ -132,5 +132,5 @@ def _describe_sparse_model(result: RegressionData) -> Iterator[str]:
         count = format_count(options.permutations, "permutation")
         yield f"The published permutation test was run for comparison, with {count}."
     has_refits = options.method == "mssl" and (options.bootstraps or has_permutations)
-    if has_refits and findings.block_limit and findings.effects:  # format 1 screened every refit
+    if has_refits and findings.block_limit and findings.refits_keep_blocks:
         yield "Refits kept the blocks of dependent entries that the original fit had determined."

@@ -91,13 +91,16 @@ class RegressionFindings(Struct, frozen=True, kw_only=True):
     stability_threshold: float | None  # minimum selection frequency of a stable edge
     groups: int | None  # number of independent groups; None if every scan is independent
     contrast_specs: dict[str, ContrastSpec] = field(default_factory=dict)  # `contrasts` as data
-    effects: list[EffectSpec] = field(default_factory=list)  # empty in format version 1
+    effects: list[EffectSpec] = field(default_factory=list)
     networks: dict[str, list[str]] = field(default_factory=dict)  # regions by functional network
     network_source: Literal["atlas", "communities"] | None = None
     tfce_exponents: tuple[float, float] | None = None  # of the extent and of the height
     group_column: str | None = None  # divides the demographics and the group means
     site_column: str | None = None
     motion_column: str | None = None
+    has_correlation_tests: bool = True
+    is_motion_checked: bool = True  # whether the participants table was searched for motion
+    refits_keep_blocks: bool = True  # whether refits reuse the fit's blocks of dependent edges
     imbalances: list[Imbalance] = field(default_factory=list)
 
 

@@ -27,11 +27,6 @@ def predict_connectomes(
 ) -> PredictionResult:
     """Predict the connectome of each row of `participants`, in Fisher and in correlation space."""
     start_time, row_count = perf_counter(), len(participants)
-    if "shrinkage" not in model.config:
-        raise InputError(
-            "The model does not record its `shrinkage`, which earlier versions stored only in "
-            "run.json. Specify the whole output directory of regress, or fit the model again."
-        )
     if not row_count:
         raise InputError("The participants table has no rows. Give one per prediction.")
     has_ids = id != "participant_id" or has_column(participants, id)
