@@ -13,6 +13,13 @@ from .workflows.extraction import extract as extract
 from .workflows.inspection import inspect as inspect
 from .workflows.prediction import predict as predict
 from .workflows.regression.workflow import regress as regress
+from .workflows.result import ClassificationResult as ClassificationResult
+from .workflows.result import DecodingResult as DecodingResult
+from .workflows.result import ExtractionResult as ExtractionResult
+from .workflows.result import InspectionResult as InspectionResult
+from .workflows.result import PredictionResult as PredictionResult
+from .workflows.result import RegressionResult as RegressionResult
+from .workflows.result import SimulationResult as SimulationResult
 from .workflows.result import load_result as load_result
 from .workflows.simulation import simulation_study as simulation_study
 from .workflows.supervised.classification import classify as classify

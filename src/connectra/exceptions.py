@@ -1,5 +1,7 @@
 """Errors that a user can act on. The command prints their message and exits with status 2."""
 
+CORRUPT_MODEL_MESSAGE = "The model's model.json is corrupt. Restore it, or run the analysis again."
+
 
 class ConnectraError(Exception):
     """Base class of the errors that connectra raises deliberately."""

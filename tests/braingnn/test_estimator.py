@@ -142,7 +142,7 @@ def test_serialization_preserves_predictions(model, tmp_path):
 def test_from_data_rejects_damaged_model(model, damage):
     config, tensors = model.to_data()
     damage(config, tensors)
-    with pytest.raises(InputError, match="damaged"):
+    with pytest.raises(InputError, match="corrupt"):
         BrainGNN.from_data(config, tensors)
 
 

@@ -142,11 +142,11 @@ def replace_key(key, value):
         ("model.json", replace_key("recipe", [{"age": 3}])),
     ],
 )
-def test_damaged_model_is_reported(model_directory, file, damage, tmp_path, capsys):
+def test_corrupt_model_is_reported(model_directory, file, damage, tmp_path, capsys):
     model = shutil.copytree(model_directory / "model", tmp_path / "model")
     (model / file).write_bytes(damage((model / file).read_bytes()))
     assert run_command(build_arguments(model, model_directory, tmp_path / "out")) == 2
-    assert "damaged" in capsys.readouterr().err
+    assert "corrupt" in capsys.readouterr().err
     assert not (tmp_path / "out").exists()
 
 

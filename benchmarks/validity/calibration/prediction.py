@@ -26,7 +26,7 @@ from connectra.evaluation.interpretation import compute_sparsity
 from connectra.evaluation.splits import Fold, Labels, assign_test_folds
 from connectra.features.views import extract_features, fit_views
 from connectra.inference.view_tests import TargetTest
-from connectra.results.schema.supervised import SupervisedOptions
+from connectra.options import SupervisedOptions
 from connectra.targets.base import Target
 from connectra.targets.binary import BinaryTarget
 from connectra.targets.continuous import ContinuousTarget
@@ -65,15 +65,13 @@ def measure_decoding(dataset: Dataset, seed: int) -> Outcomes:
 
 
 def _measure_target(dataset: Dataset, target: Target, column: str, seed: int) -> Outcomes:
-    unused = ["leave_out", "validation_size", "max_epochs"]
     options = SupervisedOptions(
         target=column,
         groups=dataset.groups or "none",
         site="site" if "site" in dataset.cohort.participants else "none",
         harmonize=dataset.harmonize,
         adjust=" + ".join(dataset.confounds) or None,
-        **{"architecture": "regional", "folds": FOLD_COUNT, "trials": 1, "seed": seed},
-        **dict.fromkeys(unused) | {"device": "cpu"},
+        seed=seed,
     )
     try:
         sample = build_sample(AtlasCohorts.from_input(dataset.cohort), target, options)

@@ -38,7 +38,7 @@ def restore_estimator(
         estimator = build_estimator(target, **settings | {"device": device})
     except (ValueError, LookupError, TypeError, RuntimeError) as error:
         raise InputError(
-            "The saved model is damaged: its settings and arrays do not form a BrainGNN. "
+            "The saved model is corrupt: its settings and arrays do not form a BrainGNN. "
             "Restore it, or run the analysis again."
         ) from error
     estimator.target_, estimator.model_ = target, model

@@ -1,6 +1,5 @@
 """The `connectra` command: subcommand registration, signals and exit status."""
 
-import gc
 import os
 import signal
 import socket
@@ -25,7 +24,7 @@ from connectra.cli import (
     simulate,
 )
 from connectra.cli.errors import format_error
-from connectra.cli.options import expand_option_groups
+from connectra.cli.options import expand_options
 from connectra.cli.session import ARGUMENTS, print_lines
 from connectra.cli.verbosity import add_logging
 from connectra.exceptions import ConnectraError
@@ -44,7 +43,7 @@ for subcommand in (
     report.report,
     simulate.simulate,
 ):
-    app.command()(add_logging(expand_option_groups(subcommand)))
+    app.command()(add_logging(expand_options(subcommand)))
 
 
 @app.callback(invoke_without_command=True)
@@ -92,8 +91,6 @@ def _install_interrupt_handler() -> None:
 
 def main() -> None:
     """Run the `connectra` program."""
-    # Imports create many long-lived objects, which the default threshold of 700 rescans often.
-    gc.set_threshold(100_000)
     _install_interrupt_handler()
     # Escape characters that the terminal's encoding lacks instead of raising.
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
@@ -101,5 +98,4 @@ def main() -> None:
     if status:  # sys.exit would wait for the work items that other threads are still running
         sys.stdout.flush()
         os._exit(status)
-    gc.freeze()  # Skips the final collection, which would traverse every imported module.
     sys.exit(status)

@@ -4,12 +4,13 @@ from pathlib import Path
 
 from connectra.cli import options
 from connectra.cli.session import log_lines
+from connectra.options import Jobs, Seed
 
 
 def demo(
     output: options.Output = Path("demo"),
-    seed: options.Seed = 0,
-    jobs: options.Jobs = None,
+    seed: Seed = 0,
+    jobs: Jobs = None,
     overwrite: options.Overwrite = False,
 ) -> None:
     """Simulate a study with planted effects, and run both analyses on it."""

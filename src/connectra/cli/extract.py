@@ -8,6 +8,7 @@ from typer import Argument, Option
 from connectra.cli import options
 from connectra.cli.session import open_output_directory, save_and_print_result
 from connectra.extraction.settings import ExtractionSettings as Defaults
+from connectra.options import Jobs, Scheduler
 
 CLEANING_PANEL = "Cleaning (0 disables a step)"
 EXCLUSION_PANEL = "Excluding scans (0 disables a limit)"
@@ -80,8 +81,8 @@ def extract(
             rich_help_panel=EXCLUSION_PANEL,
         ),
     ] = False,
-    jobs: options.Jobs = None,
-    scheduler: options.Scheduler = None,
+    jobs: Jobs = None,
+    scheduler: Scheduler = None,
     overwrite: options.Overwrite = False,
 ) -> None:
     """Extract region time series from normalised 4-D images."""

@@ -13,6 +13,7 @@ from connectra.cli.session import (
     read_cohort,
     save_and_print_result,
 )
+from connectra.options import Jobs
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -32,7 +33,7 @@ def inspect(
     output: Annotated[
         Path | None, Option("--output", "-o", metavar="DIR", help="Also save the full tables here.")
     ] = None,
-    jobs: options.Jobs = None,
+    jobs: Jobs = None,
     overwrite: options.Overwrite = False,
     loader_options: options.LoaderOptions,
 ) -> None:

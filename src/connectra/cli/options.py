@@ -1,13 +1,16 @@
 """Options that several commands share."""
 
-import dataclasses
 import functools
 import inspect
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
+from msgspec import Struct
 from typer import Argument, Option
+
+from connectra._utils.option_structs import OptionSpec, expand_structs, get_option_spec
+from connectra.options import RUNNING
 
 _data = Argument(metavar="DATA", help="A directory, a quoted glob, or one stacked file.")
 Data = Annotated[str, _data]
@@ -18,29 +21,11 @@ _participants = Option(
 Participants = Annotated[list[Path], _participants]
 OptionalParticipants = Annotated[list[Path] | None, _participants]
 Output = Annotated[Path, Option("--output", "-o", metavar="DIR", help="Output directory.")]
-Adjust = Annotated[
-    str | None, Option(metavar="FORMULA", help='Terms to adjust for, such as "site + motion".')
-]
-Groups = Annotated[
-    str | None,
-    Option(metavar="COLUMN", help="Groups of dependent scans (a person, a family), or none."),
-]
-
-RUNNING = "Running"  # title of the help panel
-_execution = functools.partial(Option, rich_help_panel=RUNNING)
-Overwrite = Annotated[bool, _execution("--overwrite", help="Replace finished results.")]
-Seed = Annotated[int, _execution(metavar="N", help="Random seed.", min=0)]
-Jobs = Annotated[int | None, _execution(metavar="N", help="Number of cores (default: all).")]
-Scheduler = Annotated[str | None, _execution(metavar="ADDRESS", help="Run on this Dask scheduler.")]
-Device = Annotated[str | None, _execution(metavar="NAME", help="cpu or cuda (default: cpu).")]
+Overwrite = Annotated[bool, OptionSpec("", "Replace finished results.", RUNNING)]
+_build_option = functools.partial(OptionSpec, panel="Reading the data")
 
 
-def _build_option(metavar: str, text: str) -> Any:
-    return Option(metavar=metavar, help=text, rich_help_panel="Reading the data")
-
-
-@dataclasses.dataclass
-class LoaderOptions:
+class LoaderOptions(Struct, frozen=True, kw_only=True):
     """The keyword arguments of `load_cohort`. Each field becomes an option."""
 
     id: Annotated[str, _build_option("COLUMN", "The table's ID column.")] = "participant_id"
@@ -77,23 +62,27 @@ class LoaderOptions:
     ] = None
 
 
-def expand_option_groups(command: Callable[..., None]) -> Callable[..., None]:
-    """Expose each dataclass parameter of `command` to Typer as one option per field."""
-    groups: dict[str, Any] = {}
-    parameters: list[inspect.Parameter] = []
-    for name, parameter in inspect.signature(command).parameters.items():
-        if isinstance(group := parameter.annotation, type) and dataclasses.is_dataclass(group):
-            groups[name] = group
-            parameters += inspect.signature(group).parameters.values()
-        else:
-            parameters.append(parameter)
+def expand_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Expose the options of `command`, including each field of its structs, to Typer."""
+    expanded = expand_structs(command)
 
     @functools.wraps(command)
     def run_command(**values: Any) -> None:
-        for name, group in groups.items():
-            values[name] = group(**{f.name: values.pop(f.name) for f in dataclasses.fields(group)})
-        command(**values)
+        expanded(**values)
 
-    keywords = [item.replace(kind=item.KEYWORD_ONLY) for item in parameters]
-    run_command.__signature__ = inspect.Signature(keywords)  # type: ignore[attr-defined]
+    run_command.__annotations__ = {}  # Typer would prefer them to those of the signature
+    parameters = map(_convert_parameter, inspect.signature(expanded).parameters.values())
+    run_command.__signature__ = inspect.Signature(list(parameters))  # type: ignore[attr-defined]
     return run_command
+
+
+def _convert_parameter(parameter: inspect.Parameter) -> inspect.Parameter:
+    if (spec := get_option_spec(parameter)) is None:
+        return parameter
+    option = Option(
+        f"--{parameter.name.replace('_', '-')}",
+        metavar=spec.metavar or None,
+        help=spec.help,
+        rich_help_panel=spec.panel,
+    )
+    return parameter.replace(annotation=Annotated[parameter.annotation.__origin__, option])

@@ -1,14 +1,15 @@
 """The `connectra predict` command."""
 
-import dataclasses
 from pathlib import Path
 from typing import Annotated
 
+from msgspec import structs
 from typer import Argument, Option
 
 from connectra.cli import options
 from connectra.cli.session import open_output_directory, read_atlas_cohorts, save_and_print_result
 from connectra.exceptions import InputError
+from connectra.options import Device, Groups, Jobs
 
 
 def predict(
@@ -22,9 +23,9 @@ def predict(
     target: Annotated[
         str | None, Option(metavar="COLUMN", help="The true values (default: as in training).")
     ] = None,
-    groups: options.Groups = None,
-    jobs: options.Jobs = None,
-    device: options.Device = None,
+    groups: Groups = None,
+    jobs: Jobs = None,
+    device: Device = None,
     overwrite: options.Overwrite = False,
     loader_options: options.LoaderOptions,
 ) -> None:
@@ -40,7 +41,7 @@ def predict(
 
             names = [str(atlas.name) for atlas in parse_model_config(saved_model)[0].atlases]
             if loader_options.atlas is None and len(names) > 1:
-                loader_options = dataclasses.replace(loader_options, atlas=",".join(names))
+                loader_options = structs.replace(loader_options, atlas=",".join(names))
             new_data = read_atlas_cohorts(data, participants, loader_options, jobs)
         elif not participants or data is not None:
             raise InputError(

@@ -1,11 +1,12 @@
 """The steps that commands share: open the output directory, read the cohort, save and log."""
 
-import dataclasses
 import logging
 from collections.abc import Sequence
 from contextvars import ContextVar
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+from msgspec import structs
 
 from connectra._utils.text import sanitize_text
 from connectra.cli.errors import split_arguments
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
+SUPERVISED_TABLES = ("scores", "predictions", "fold_scores", "regions", "graph_edges", "sparsity")
 ARGUMENTS: ContextVar[Sequence[str]] = ContextVar("arguments")  # The current command line.
 _LOGGED_NOTES: ContextVar[Sequence[str]] = ContextVar("logged_notes", default=())
 
@@ -54,7 +56,7 @@ def read_cohort(
     """Load the cohort, and log its size and notes."""
     from connectra.io.loader import load_cohort
 
-    cohort = load_cohort(data, participants, jobs=jobs, **dataclasses.asdict(loader_options))
+    cohort = load_cohort(data, participants, jobs=jobs, **structs.asdict(loader_options))
     kind = "matrices" if cohort.series is None else "time series"
     log_lines(
         f"Read {len(cohort):,} scans of {len(cohort.regions):,} regions ({kind}) from {data}."
@@ -80,7 +82,7 @@ def read_atlas_cohorts(
         )
     cohorts = {}
     for atlas, source in zip(atlases, regions, strict=True):
-        options = dataclasses.replace(loader_options, atlas=atlas, regions=source.strip() or None)
+        options = structs.replace(loader_options, atlas=atlas, regions=source.strip() or None)
         cohorts[atlas] = read_cohort(data, participants, options, jobs)
     _LOGGED_NOTES.set([note for cohort in cohorts.values() for note in cohort.notes])
     return cohorts

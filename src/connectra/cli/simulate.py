@@ -14,6 +14,7 @@ from connectra.cli.session import (
     save_and_print_result,
 )
 from connectra.exceptions import InputError
+from connectra.options import Jobs, Scheduler, Seed
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -57,9 +58,9 @@ def simulate(
     flips: Annotated[
         int, _study(metavar="N", help="Sign flips of the partial test; 0 skips it.")
     ] = 999,
-    seed: options.Seed = 0,
-    jobs: options.Jobs = None,
-    scheduler: options.Scheduler = None,
+    seed: Seed = 0,
+    jobs: Jobs = None,
+    scheduler: Scheduler = None,
     overwrite: options.Overwrite = False,
     loader_options: options.LoaderOptions,
 ) -> None:

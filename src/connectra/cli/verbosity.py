@@ -11,7 +11,7 @@ import rich
 from typer import Option
 
 from connectra._utils.text import sanitize_text
-from connectra.cli.options import RUNNING
+from connectra.options import RUNNING
 
 Quiet = Annotated[
     bool,

@@ -6,12 +6,10 @@ from pathlib import Path
 import pandas as pd
 
 from connectra.data.cohort import Cohort
-from connectra.exceptions import InputError
+from connectra.exceptions import CORRUPT_MODEL_MESSAGE, InputError
 from connectra.results.schema.supervised import PredictionOptions
 from connectra.results.storage import Result, SavedModel, read_model
 from connectra.workflows.result import PredictionResult
-
-DAMAGED_MODEL_MESSAGE = "The model's model.json is damaged. Restore it, or run the analysis again."
 
 
 def predict(
@@ -77,5 +75,5 @@ def resolve_model(model: Path | str | Result | SavedModel) -> SavedModel:
             "predict takes the result or output directory of regress, classify or decode."
         )
     if saved_model.config.get("kind") not in ("connreg", "braingnn"):
-        raise InputError(DAMAGED_MODEL_MESSAGE)
+        raise InputError(CORRUPT_MODEL_MESSAGE)
     return saved_model

@@ -119,8 +119,8 @@ def _describe_folds(result: SupervisedData) -> Iterator[str]:
     yield f"It was evaluated {scheme}; everything fitted saw the training scans only."
     if findings.groups:
         yield f"{describe_groups(findings.groups, options.groups)}, which no split divided."
-    if options.train_per_class:
-        yield f"Each fold trained on {format_count(options.train_per_class, 'scan')} of each class."
+    if scan_count := getattr(options, "train_per_class", None):
+        yield f"Each fold trained on {format_count(scan_count, 'scan')} of each class."
     if options.validation_size:
         count = format_count(options.validation_size, "training scan")
         yield f"BrainGNN reserved {count} for validation."

@@ -5,34 +5,8 @@ from typing import Literal
 import pandas as pd
 from msgspec import Struct, field
 
+from connectra.options import RegressionOptions
 from connectra.results.storage import Result
-
-
-class RegressionOptions(Struct, frozen=True, kw_only=True):
-    """The arguments of `regress` that determine its result."""
-
-    test: str
-    adjust: str | None
-    groups: str | None
-    method: str
-    refit: bool
-    reference: dict[str, str]
-    permutations: int
-    bootstraps: int
-    flips: int
-    fdr: float
-    seed: int
-    pairwise: str | None = None
-    cluster: str | None = None
-    cluster_threshold: float | None = None  # with the default of `cluster` applied
-    harmonize: str | None = None
-
-    @property
-    def cluster_thresholds(self) -> dict[str, float]:
-        """The threshold by cluster statistic; empty if there is none."""
-        if self.cluster is None or self.cluster_threshold is None:
-            return {}
-        return {self.cluster: self.cluster_threshold}
 
 
 class ContrastSpec(Struct, frozen=True):

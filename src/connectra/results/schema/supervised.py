@@ -6,34 +6,8 @@ from typing import TypeVar
 import pandas as pd
 from msgspec import Struct
 
+from connectra.options import ClassificationOptions, SupervisedOptions
 from connectra.results.storage import Result
-
-
-class SupervisedOptions(Struct, frozen=True, kw_only=True):
-    """The arguments of `decode`, all of which `classify` has too, that determine its result."""
-
-    target: str
-    architecture: str
-    groups: str | None
-    site: str | None = None
-    harmonize: str | None = None
-    leave_out: str | None
-    holdout: str | None = None
-    adjust: str | None
-    folds: int
-    trials: int
-    validation_size: int | None
-    train_per_class: int | None = None
-    max_epochs: int | None
-    seed: int
-    device: str
-
-
-class ClassificationOptions(SupervisedOptions, frozen=True, kw_only=True):
-    """The arguments of `classify`. The two classes are None if there are more than two."""
-
-    positive: str | None
-    negative: str | None
 
 
 class SupervisedFindings(Struct, frozen=True, kw_only=True):

@@ -21,7 +21,8 @@ from connectra.connreg.solvers.blocks import get_max_block_size
 from connectra.inference.clusters import EXTENT_EXPONENT, HEIGHT_EXPONENT
 from connectra.inference.correlation_tests import CorrelationTests, run_correlation_tests
 from connectra.inference.partial_test import PartialTest, run_partial_test
-from connectra.results.schema.regression import RegressionFindings, RegressionOptions
+from connectra.options import RegressionOptions
+from connectra.results.schema.regression import RegressionFindings
 from connectra.results.storage import SavedModel
 from connectra.workflows import demographics
 from connectra.workflows.regression import checks, details

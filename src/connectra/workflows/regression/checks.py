@@ -3,28 +3,22 @@
 import numpy as np
 
 from connectra._utils.memory import require_memory
+from connectra._utils.option_structs import check_limits
 from connectra.connreg.solvers.base import Solver
 from connectra.exceptions import InputError
 from connectra.inference.clusters import CLUSTER_STATISTICS
-from connectra.results.schema.regression import RegressionOptions
+from connectra.options import RegressionOptions
 from connectra.workflows.regression.edge_names import get_edge_regions
 from connectra.workflows.regression.sample import Sample
 
 MIN_RESAMPLES = 19  # the smallest p-value is 1 / (resamples + 1)
 _CLUSTER_THRESHOLD_RANGE = (0.5, 20)
-_MAX_COUNTS = {"flips": 10_000_000, "permutations": 100_000, "bootstraps": 100_000}
 
 
 def check_resample_counts(flips: int, permutations: int, bootstraps: int) -> None:
     """Raise `InputError` if a count is out of range, or `flips` cannot give a p-value of 0.05."""
     counts = {"flips": flips, "permutations": permutations, "bootstraps": bootstraps}
-    for name, count in counts.items():
-        if not 0 <= count <= _MAX_COUNTS[name]:
-            raise InputError(
-                f"`{name}` is {count:,}, but must be from 0 (which skips that step) "
-                f"to {_MAX_COUNTS[name]:,}.",
-                name,
-            )
+    check_limits(RegressionOptions, counts)
     check_p_resolution("flips", flips)
 
 

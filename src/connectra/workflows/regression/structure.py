@@ -8,7 +8,8 @@ from connectra.data.structure import SampleStructure, resolve_structure
 from connectra.data.suspects import ColumnScreen
 from connectra.design.columns import parse_factor
 from connectra.inference.multiple_testing import SIGNIFICANCE_LEVEL
-from connectra.results.schema.regression import Imbalance, RegressionOptions
+from connectra.options import RegressionOptions
+from connectra.results.schema.regression import Imbalance
 from connectra.workflows.demographics import compute_association, read_design_variables
 from connectra.workflows.regression.harmonization import is_factor_in_span
 from connectra.workflows.regression.sample import Sample

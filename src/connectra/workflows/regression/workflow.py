@@ -1,10 +1,9 @@
 """The `regress` analysis: which traits are associated with the connectome, and on which edges."""
 
-from collections.abc import Mapping
-from pathlib import Path
-
 import msgspec
+from msgspec.structs import asdict, replace
 
+from connectra._utils.option_structs import expose_options
 from connectra._utils.parallel import Runner
 from connectra.connreg.bootstrap import check_bootstrap_size
 from connectra.connreg.model import create_solver
@@ -12,7 +11,7 @@ from connectra.connreg.problem import check_sample_size
 from connectra.data.cohort import Cohort
 from connectra.data.structure import SampleStructure
 from connectra.exceptions import InputError
-from connectra.results.schema.regression import RegressionOptions
+from connectra.options import Execution, RegressionOptions
 from connectra.workflows.regression import checks
 from connectra.workflows.regression.analysis import RegressionRun
 from connectra.workflows.regression.families import build_pairwise_family, build_term_family
@@ -22,28 +21,9 @@ from connectra.workflows.regression.structure import resolve_sample_structure, s
 from connectra.workflows.result import RegressionResult
 
 
+@expose_options("test", "adjust")
 def regress(
-    cohort: Cohort,
-    test: str,
-    adjust: str | None = None,
-    *,
-    groups: str | None = None,
-    reference: Mapping[str, object] | None = None,
-    pairwise: str | None = None,
-    cluster: str | None = None,
-    cluster_threshold: float | None = None,
-    harmonize: str | None = None,
-    method: str = "mssl",
-    refit: bool = False,
-    permutations: int = 250,
-    bootstraps: int = 200,
-    flips: int = 9999,
-    fdr: float = 0.05,
-    seed: int = 0,
-    jobs: int | None = None,
-    scheduler: str | None = None,
-    checkpoints: Path | str | None = None,
-    progress: bool = False,
+    cohort: Cohort, *, options: RegressionOptions, execution: Execution
 ) -> RegressionResult:
     """Run Connectivity Regression of the cohort's connectomes on covariates.
 
@@ -51,46 +31,6 @@ def regress(
     ----------
     cohort : Cohort
         The scans and their participants table.
-    test : str
-        Formula of the tested terms, such as ``"age + diagnosis"``.
-    adjust : str, optional
-        Formula of the terms that are adjusted for and not tested.
-    groups : str, optional
-        The column that labels dependent scans (default: the person). "none" disables grouping.
-    reference : mapping, optional
-        The reference level of each factor (default: the first in sorted order).
-    pairwise : str, optional
-        A tested factor whose levels are all compared with each other, as one further family.
-    cluster : {"nbs", "tfce"}, optional
-        Also test connected sets of edges, by the network-based statistic or by threshold-free
-        cluster enhancement.
-    cluster_threshold : float, optional
-        The t that an edge must exceed to join a cluster (default: 3.1 for "nbs", and 1.65 for
-        "tfce", where it is the lower limit of the integral).
-    harmonize : str, optional
-        The column of sites whose means and variances ComBat equalises. It is also adjusted for.
-    method : {"mssl", "slope", "lasso"}
-        The sparse model.
-    refit : bool
-        Whether SLOPE and the lasso replace the selected coefficients by least-squares estimates.
-    permutations : int
-        Permutation refits for `p_paper`; 0 skips them.
-    bootstraps : int
-        Bootstrap refits for `stability` and `stable`; 0 skips them.
-    flips : int
-        Sign flips for every p-value but `p_paper`, from 19 to 10,000,000; 0 skips them.
-    fdr : float
-        The false discovery rate of `stable`.
-    seed : int
-        Determines all resamples.
-    jobs : int, optional
-        Number of threads (default: one per core).
-    scheduler : str, optional
-        Address of a Dask scheduler that runs the resamples.
-    checkpoints : path, optional
-        Directory of finished resamples, from which an interrupted run resumes.
-    progress : bool
-        Whether to show progress bars.
 
     Returns
     -------
@@ -101,37 +41,29 @@ def regress(
     """
     if not isinstance(cohort, Cohort):
         raise InputError(f"Expected a Cohort, got {type(cohort).__name__}. Use load_cohort.")
-    if not isinstance(test, str) or not test.strip():
+    if not isinstance(options.test, str) or not options.test.strip():
         raise InputError('`test` must be a formula, such as "age + diagnosis".', "test")
-    if not 0 < fdr < 1:
-        raise InputError(f"`fdr` must be between 0 and 1, got {fdr}.", "fdr")
-    checks.check_resample_counts(flips, permutations, bootstraps)
-    options = RegressionOptions(
-        test=test,
-        adjust=adjust,
-        groups=groups,
-        method=method,
-        refit=refit,
-        reference={name: str(level) for name, level in (reference or {}).items()},
-        permutations=permutations,
-        bootstraps=bootstraps,
-        flips=flips,
-        fdr=fdr,
-        seed=seed,
-        pairwise=pairwise,
-        cluster=cluster,
-        cluster_threshold=checks.resolve_cluster_threshold(cluster, cluster_threshold),
-        harmonize=harmonize,
+    if not 0 < options.fdr < 1:
+        raise InputError(f"`fdr` must be between 0 and 1, got {options.fdr}.", "fdr")
+    checks.check_p_resolution("flips", options.flips)
+    arguments = cohort, options.test, options.adjust, options.reference
+    options = replace(
+        options,
+        reference={name: str(level) for name, level in (options.reference or {}).items()},
+        cluster_threshold=checks.resolve_cluster_threshold(
+            options.cluster, options.cluster_threshold
+        ),
     )
-    if harmonize is None:
-        sample = select_sample(cohort, test, adjust, reference)
+    if options.harmonize is None:
+        sample = select_sample(*arguments)
     else:
-        sample = select_harmonized_sample(cohort, test, adjust, reference, harmonize)
+        sample = select_harmonized_sample(*arguments, options.harmonize)
     structure = resolve_sample_structure(sample, options)
     imbalances = screen_unused_columns(sample, structure, options)
-    with Runner(jobs, scheduler, checkpoints, progress) as runner:
-        run = _prepare_run(sample, structure, options, runner, 1 if scheduler else runner.workers)
-        result = run.compute_result(jobs)
+    with Runner(**asdict(execution)) as runner:
+        local_fit_count = 1 if execution.scheduler else runner.workers
+        run = _prepare_run(sample, structure, options, runner, local_fit_count)
+        result = run.compute_result(execution.jobs)
     result.run["findings"].setdefault("imbalances", []).extend(msgspec.to_builtins(imbalances))
     return result
 

@@ -1,50 +1,30 @@
 """`decode`: prediction of a continuous trait."""
 
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
 from msgspec.structs import replace
 
 from connectra._utils.device import resolve_device
+from connectra._utils.option_structs import expose_options
 from connectra._utils.text import format_truncated_list
 from connectra.design.columns import unwrap_raw
 from connectra.design.target_columns import parse_numeric_target
 from connectra.evaluation.baselines import VALUE_BASELINES
 from connectra.evaluation.splits import Labels
 from connectra.exceptions import InputError
-from connectra.results.schema.supervised import SupervisedOptions
+from connectra.options import Execution, SupervisedOptions
 from connectra.targets.continuous import ContinuousTarget
 from connectra.workflows.result import DecodingResult
 from connectra.workflows.supervised.atlases import AtlasCohorts, Cohorts
 from connectra.workflows.supervised.holdout import prepare_holdout
 from connectra.workflows.supervised.sample import build_sample
-from connectra.workflows.supervised.workflow import Execution, Task, evaluate_models
+from connectra.workflows.supervised.workflow import Task, evaluate_models
 
 
-def decode(
-    cohort: Cohorts,
-    target: str,
-    *,
-    architecture: str = "regional",
-    groups: str | None = None,
-    site: str | None = None,
-    harmonize: str | None = None,
-    leave_out: str | None = None,
-    holdout: str | None = None,
-    adjust: str | None = None,
-    folds: int = 10,
-    trials: int = 1,
-    validation_size: int | None = None,
-    max_epochs: int | None = None,
-    seed: int = 0,
-    jobs: int | None = None,
-    scheduler: str | None = None,
-    device: str | None = None,
-    checkpoints: Path | str | None = None,
-    progress: bool = False,
-) -> DecodingResult:
-    """Evaluate BrainGNN and four baselines on a continuous trait, such as age or a symptom score.
+@expose_options("target")
+def decode(cohort: Cohorts, *, options: SupervisedOptions, execution: Execution) -> DecodingResult:
+    """Evaluate BrainGNN and the baselines on a continuous trait, such as age or a symptom score.
 
     Site and scan length are removed from every model's features, and scans are compared within a
     site.
@@ -53,16 +33,6 @@ def decode(
     ----------
     cohort : Cohort, or a list or dict of Cohort
         The scans and their participants table. Several cohorts are atlases of the same scans.
-    target : str
-        The numeric column to predict. A value far outside the others is an error, unless the column
-        is written as ``"raw(age)"``.
-    holdout : str, optional
-        A condition, such as ``"release == 'Validation'"``. Every model is trained on the other
-        scans and scored once on these. `folds` of the other scans then fit the residual correction.
-    architecture, groups, site, harmonize, leave_out, adjust, folds, trials, validation_size
-        As for `classify`.
-    max_epochs, seed, jobs, scheduler, device, checkpoints, progress
-        As for `classify`.
 
     Returns
     -------
@@ -72,22 +42,7 @@ def decode(
         `model` trained on all scans outside `holdout`. Predictions, residuals and `mae` are in the
         unit of `target`.
     """
-    options = SupervisedOptions(
-        target=target,
-        architecture=architecture,
-        groups=groups,
-        site=site,
-        harmonize=harmonize,
-        leave_out=leave_out,
-        holdout=holdout,
-        adjust=adjust,
-        folds=folds,
-        trials=trials,
-        validation_size=validation_size,
-        max_epochs=max_epochs,
-        seed=seed,
-        device=str(resolve_device(device)),
-    )
+    target, options = options.target, replace(options, device=str(resolve_device(options.device)))
     cohorts = AtlasCohorts.from_input(cohort).align_scans()
     options = replace(options, target=unwrap_raw(cohorts.first.participants, target))
     cohorts = prepare_holdout(cohorts, options)
@@ -95,7 +50,7 @@ def decode(
     _check_continuous(values.dropna(), options.target)
     task = Task(DecodingResult, VALUE_BASELINES, _summarize_values, corrects_residuals=True)
     sample = build_sample(cohorts, ContinuousTarget(), options)
-    return evaluate_models(task, sample, Execution(jobs, scheduler, checkpoints, progress))
+    return evaluate_models(task, sample, execution)
 
 
 def _check_continuous(values: pd.Series, column: str) -> None:

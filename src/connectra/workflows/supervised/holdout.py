@@ -6,7 +6,7 @@ from connectra.data.cohort import Cohort
 from connectra.data.exclusions import ExclusionCode
 from connectra.design.expressions import evaluate_condition
 from connectra.exceptions import InputError
-from connectra.results.schema.supervised import SupervisedOptions
+from connectra.options import SupervisedOptions
 from connectra.workflows.supervised.atlases import AtlasCohorts
 
 
@@ -18,7 +18,7 @@ def prepare_holdout(cohorts: AtlasCohorts, options: SupervisedOptions) -> AtlasC
     if options.holdout is None:
         return cohorts
     for name, default in {"leave_out": None, "train_per_class": None, "trials": 1}.items():
-        if getattr(options, name) != default:
+        if getattr(options, name, default) != default:
             raise InputError(
                 f"`holdout` trains once on all other scans, so it excludes `{name}`. Remove one.",
                 *("holdout", name),

@@ -9,12 +9,11 @@ import pandas as pd
 from connectra._utils.memory import require_memory
 from connectra.braingnn.estimator import restore_estimator
 from connectra.data.sites import match_levels, read_repetition_times
-from connectra.exceptions import InputError
+from connectra.exceptions import CORRUPT_MODEL_MESSAGE, InputError
 from connectra.features.scans import prepare_scans
 from connectra.results.schema.supervised import PredictionFindings, PredictionOptions
 from connectra.results.storage import SavedModel
 from connectra.targets.base import Target
-from connectra.workflows.prediction import DAMAGED_MODEL_MESSAGE
 from connectra.workflows.result import PredictionResult, build_result
 from connectra.workflows.supervised.atlases import AtlasCohorts, Cohorts, list_atlas_values
 from connectra.workflows.supervised.fingerprints import find_training_scans
@@ -38,7 +37,7 @@ def predict_targets(
     estimator = restore_estimator(config.network, model.tensors, options.device)
     region_counts = [len(atlas.regions) for atlas in config.atlases]
     if region_counts != list_atlas_values(estimator.n_regions_):
-        raise InputError(DAMAGED_MODEL_MESSAGE)
+        raise InputError(CORRUPT_MODEL_MESSAGE)
     shrinkages = list_atlas_values(estimator.shrinkage_ or dict.fromkeys(range(len(region_counts))))
     cohorts = match_cohorts(AtlasCohorts.from_input(data), config, shrinkages)
     cohort = cohorts.first

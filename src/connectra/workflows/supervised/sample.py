@@ -21,7 +21,7 @@ from connectra.evaluation.confounds import Confounds, build_confound_matrix
 from connectra.evaluation.splits import Labels
 from connectra.exceptions import InputError
 from connectra.features.scans import Scans, prepare_scans
-from connectra.results.schema.supervised import SupervisedOptions
+from connectra.options import SupervisedOptions
 from connectra.targets.base import Target
 from connectra.targets.continuous import ContinuousTarget
 from connectra.workflows.supervised.atlases import AtlasCohorts

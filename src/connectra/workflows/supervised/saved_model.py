@@ -12,11 +12,10 @@ from connectra.data.cohort import Cohort
 from connectra.data.sites import match_site_labels
 from connectra.evaluation.confounds import ConfoundSummary, build_confound_matrix
 from connectra.evaluation.splits import get_site_offsets
-from connectra.exceptions import InputError
+from connectra.exceptions import CORRUPT_MODEL_MESSAGE, InputError
 from connectra.results.storage import SavedModel
 from connectra.targets.base import Target
 from connectra.targets.parsing import parse_target
-from connectra.workflows.prediction import DAMAGED_MODEL_MESSAGE
 from connectra.workflows.supervised.atlases import AtlasCohorts
 from connectra.workflows.supervised.fingerprints import build_fingerprint_tensors
 from connectra.workflows.supervised.sample import Sample, build_covariates
@@ -108,7 +107,7 @@ def parse_model_config(model: SavedModel) -> tuple[ModelConfig, Target]:
         config = msgspec.convert(values, ModelConfig)
         return config, parse_target(config.target)
     except (msgspec.ValidationError, ValueError):
-        raise InputError(DAMAGED_MODEL_MESSAGE) from None
+        raise InputError(CORRUPT_MODEL_MESSAGE) from None
 
 
 def match_cohorts(
@@ -180,7 +179,7 @@ def build_confounds(cohort: Cohort, config: ModelConfig) -> np.ndarray:
             *("participants", *error.parameters),
         ) from None
     except (LookupError, TypeError, ValueError, AttributeError):
-        raise InputError(DAMAGED_MODEL_MESSAGE) from None
+        raise InputError(CORRUPT_MODEL_MESSAGE) from None
 
 
 def _rename_regions(cohort: Cohort, config: AtlasConfig) -> Cohort:

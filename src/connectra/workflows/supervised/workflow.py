@@ -3,9 +3,8 @@
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from pathlib import Path
 from time import perf_counter
-from typing import Any, Generic, NamedTuple
+from typing import Any, Generic
 
 import msgspec
 import numpy as np
@@ -32,6 +31,7 @@ from connectra.evaluation.splits import (
 )
 from connectra.exceptions import InputError
 from connectra.features.amplitudes import describe_zscored_scans
+from connectra.options import Execution
 from connectra.workflows.result import AnalysisT, build_result
 from connectra.workflows.supervised.fitting import Dataset, FinalModel, FoldOutput, fit_folds
 from connectra.workflows.supervised.notes import iter_notes
@@ -68,15 +68,6 @@ class Task(Generic[AnalysisT]):
     corrects_residuals: bool
 
 
-class Execution(NamedTuple):
-    """The arguments of a `Runner`, which do not change a result."""
-
-    jobs: int | None
-    scheduler: str | None
-    checkpoints: Path | str | None
-    progress: bool
-
-
 def evaluate_models(task: Task[AnalysisT], sample: Sample, execution: Execution) -> AnalysisT:
     """Fit BrainGNN and the baselines to the folds of `sample`, and score them."""
     options, start_time = sample.options, perf_counter()
@@ -101,7 +92,7 @@ def evaluate_models(task: Task[AnalysisT], sample: Sample, execution: Execution)
     confounds, nuisances = sample.build_confounds(), sample.build_nuisances()
     dataset = Dataset(estimator, scans, sample.labels, confounds, task.baselines, nuisances)
     fit_time = perf_counter()
-    with Runner(*execution._replace(jobs=thread_count)) as runner:
+    with Runner(**msgspec.structs.asdict(execution) | {"jobs": thread_count}) as runner:
         outputs, final_model = fit_folds(dataset, folds, runner, batch_size)
     score_time = perf_counter()
     result = _build_result(task, sample, dataset, folds, outputs, final_model)
@@ -122,7 +113,7 @@ def _make_folds(sample: Sample, cross_validates: bool) -> list[Fold]:
             folds=options.folds,
             trials=options.trials,
             leave_out=sample.read_levels(options.leave_out),
-            train_per_class=options.train_per_class,
+            train_per_class=getattr(options, "train_per_class", None),
             validation_size=options.validation_size,
             seed=options.seed,
         )
