@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from connectra._utils.option_structs import OptionSpec as Option
 
+MIN_TR, MAX_TR = 0.05, 30.0  # seconds
 RUNNING = "Running"  # the title of a panel of the command's help
 _VALIDATION, _NETWORK, _INFERENCE = "Validation", "Neural network", "Inference"
 

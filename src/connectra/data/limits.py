@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from connectra._utils.memory import require_memory
 from connectra.exceptions import InputError
 
-MIN_TR, MAX_TR = 0.05, 30.0  # seconds
 MAX_REGIONS = 5_000
 MAX_SCANS = 1_000_000
 MAX_TEXT_BYTES = 2**30

@@ -7,7 +7,6 @@ import nibabel
 import numpy as np
 
 from connectra.data.exclusions import ExclusionCode
-from connectra.data.limits import MAX_TR, MIN_TR
 from connectra.exceptions import InputError
 from connectra.extraction.cleaning import estimate_degrees_of_freedom
 from connectra.extraction.confounds import ConfoundsTable
@@ -18,6 +17,7 @@ from connectra.io.discovery.sidecars import find_recorded_repetition_time
 from connectra.io.readers.motion import DISPLACEMENT
 from connectra.io.readers.nifti import open_image
 from connectra.io.readers.raw_scan import translate_read_errors
+from connectra.options import MAX_TR, MIN_TR
 
 MAX_VOLUMES = 10_000
 MIN_DEGREES_OF_FREEDOM = 5

@@ -3,9 +3,9 @@
 import sys
 from dataclasses import dataclass
 
-from connectra.data.limits import MAX_TR, MIN_TR
 from connectra.exceptions import InputError
 from connectra.io.readers.motion import ROTATIONS, TRANSLATIONS
+from connectra.options import MAX_TR, MIN_TR
 
 _FRACTION_RANGE = (0, 1, "a fraction up to 1")
 _CUTOFF_RANGE = (1e-4, 10, "a frequency from 0.0001 to 10 Hz")

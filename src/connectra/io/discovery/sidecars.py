@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 
 from connectra.data.exclusions import Exclusion, ExclusionCode
-from connectra.data.limits import MAX_TR, MIN_TR
 from connectra.exceptions import InputError
 from connectra.io.discovery import acquisitions
 from connectra.io.discovery.file_names import ScanEntry
@@ -18,6 +17,7 @@ from connectra.io.readers import motion
 from connectra.io.readers.formats import get_format_suffix, read_scans
 from connectra.io.readers.matlab import read_motion_mask
 from connectra.io.readers.raw_scan import RawScan, translate_read_errors
+from connectra.options import MAX_TR, MIN_TR
 from connectra.results.tsv import unescape_cell
 
 HASH_SUFFIX = re.compile(r"_hash-[\w+]+$")  # appended to labels by XCP-D's multiverse layout
