@@ -4,7 +4,6 @@ import sys
 from dataclasses import dataclass
 
 from connectra.exceptions import InputError
-from connectra.io.readers.motion import ROTATIONS, TRANSLATIONS
 from connectra.options import MAX_TR, MIN_TR
 
 _FRACTION_RANGE = (0, 1, "a fraction up to 1")
@@ -56,6 +55,8 @@ class ExtractionSettings:
     @property
     def confound_patterns(self) -> list[str]:
         """The column names and ``*`` patterns in `confounds`, with ``motion`` expanded."""
+        from connectra.io.readers.motion import ROTATIONS, TRANSLATIONS  # --help loads no pandas
+
         aliases = {"motion": (*TRANSLATIONS, *ROTATIONS), "none": ()}
         names = self.confounds.replace(",", " ").replace("+", " ").split()
         return [column for name in names for column in aliases.get(name.lower(), (name,))]
