@@ -19,13 +19,14 @@ from benchmarks.cccpm_peer import predict_with_cccpm
 from benchmarks.harness import Case
 from connectra import Cohort, classify, decode, predict
 from connectra._utils.parallel import Runner
-from connectra.evaluation.baselines import FoldFeatures, predict_class_baselines
 from connectra.evaluation.cpm import predict_cpm
+from connectra.evaluation.fold_features import FoldFeatures
 from connectra.evaluation.kernels import LOGISTIC_COSTS, SVM_COSTS
 from connectra.evaluation.splits import Fold, Labels, make_folds
 from connectra.features.scans import Scans, prepare_scans
 from connectra.features.scores import ScoreMap, select_shrinkage
 from connectra.features.views import extract_features
+from connectra.models.registry import get_model
 from connectra.simulate.cohorts import planted_cohort
 from connectra.targets.binary import BinaryTarget
 
@@ -115,7 +116,8 @@ def _fit_fold_baselines(shared: tuple[Scans, np.ndarray], fold: Fold) -> dict[st
     matrices = atlas.statistics["correlation"][np.concatenate([fold.train, fold.test])]
     pearson = matrices[:, *np.tril_indices(atlas.layout.region_count, -1)]
     inputs = BinaryTarget(), y[fold.train], fold.inner, pearson, np.vstack(tangents), None
-    return predict_class_baselines(FoldFeatures(*inputs))
+    features, names = FoldFeatures(*inputs), ("svm", "logistic_pearson", "logistic_tangent")
+    return {name: get_model(name).predict(features) for name in names}
 
 
 def _run_cpm(

@@ -56,7 +56,11 @@ INVALID_INPUTS = [
     (["--reference", "sex"], {}, "COLUMN=LEVEL"),
     (["--bootstraps", "-1"], {}, "--bootstraps"),
     (["--flips", "9"], {}, "--flips is 9, so no p-value can be below 0.1"),
-    (["--flips", str(10**12)], {"data": "absent.npy"}, "--flips must be from 0 to 10,000,000, got 1,000,000,000,000"),
+    (
+        ["--flips", str(10**12)],
+        {"data": "absent.npy"},
+        "--flips must be from 0 to 10,000,000, got 1,000,000,000,000",
+    ),
 ]
 
 

@@ -33,7 +33,7 @@ from connectra.targets.continuous import ContinuousTarget
 from connectra.targets.estimates import HeldOut, compute_difference_interval
 from connectra.targets.multiclass import MulticlassTarget
 from connectra.workflows.supervised.atlases import AtlasCohorts
-from connectra.workflows.supervised.sample import Sample, build_sample
+from connectra.workflows.supervised.sample import SupervisedSample, build_sample
 from connectra.workflows.supervised.tables import compute_sparsity_p
 
 FLIP_COUNT, FOLD_COUNT, PENALTY, GRAPH_GAIN = 99, 10, 1.0, 0.3
@@ -98,7 +98,7 @@ def _measure_target(dataset: Dataset, target: Target, column: str, seed: int) ->
     return outcomes
 
 
-def _measure_folds(sample: Sample, views, confounds) -> Outcomes:
+def _measure_folds(sample: SupervisedSample, views, confounds) -> Outcomes:
     labels, target = sample.labels, sample.labels.target
     fold_count = min(FOLD_COUNT, labels.find_smallest_stratum()[0])
     indices = assign_test_folds(labels, fold_count, np.random.default_rng(sample.options.seed))
@@ -183,7 +183,7 @@ def _solve_ridge(features: np.ndarray, response: np.ndarray, mask: np.ndarray) -
     return x.T @ np.linalg.solve(x @ x.T + PENALTY * np.eye(len(x)), y)
 
 
-def _measure_holdout(sample: Sample, views) -> Outcomes:
+def _measure_holdout(sample: SupervisedSample, views) -> Outcomes:
     labels, rows = sample.labels, np.arange(len(sample.labels.y))
     held_out = metrics.collect_held_out(labels, [Fold(1, 1, rows, rows, rows[:0], 0)])
     outputs = extract_features(views.atlases[0]["pearson"])[:, [1, 3, 4]].astype(float)

@@ -47,6 +47,7 @@ class Page:
             report=report,
             findings=findings,
             notes=result.notes,
+            options={k: v for k, v in result.run["options"].items() if v not in (None, {})},
             sections=sections,
             references=find_references(report.methods),
         )

@@ -6,7 +6,8 @@ import pytest
 from scipy.special import logit
 
 from connectra import Cohort, InputError, classify, predict
-from connectra.evaluation.baselines import FoldFeatures, predict_class_baselines
+from connectra.evaluation.fold_features import FoldFeatures
+from connectra.models.registry import get_model
 from connectra.simulate.cohorts import planted_cohort
 from connectra.targets.binary import BinaryTarget
 from connectra.workflows.supervised.lengths import choose_length_control
@@ -71,7 +72,7 @@ def test_adjusted_svm_does_not_predict_from_site_variance():
     edges = np.random.default_rng(0).normal(0, 0.01, (400, 28)) * (1 + 2 * sites[:, None])
     inputs = BinaryTarget(), y[:200], np.arange(200) // 40, edges, edges
     unadjusted, adjusted = (
-        np.corrcoef(predict_class_baselines(FoldFeatures(*inputs, confounds))["svm"], sites[200:])
+        np.corrcoef(get_model("svm").predict(FoldFeatures(*inputs, confounds)), sites[200:])
         for confounds in (None, sites[:, None].astype(float))
     )
     assert unadjusted[0, 1] > 0.8

@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from connectra.models.registry import get_model
 from connectra.reporting.plotting import charts, style
 from connectra.reporting.plotting.panel import Panel
-from connectra.reporting.plotting.scores import MODEL_COLORS, plot_intervals
+from connectra.reporting.plotting.scores import plot_intervals
 from connectra.reporting.sections.blocks import Figure
-from connectra.reporting.text.targets import NUISANCE_MODELS, TargetWording
+from connectra.reporting.text.targets import TargetWording
 
 FALSE_POSITIVE_RATES = np.linspace(0, 1, 201)
 MAX_ANNOTATED_CLASSES = 8
@@ -61,7 +62,7 @@ def plot_curves(table: pd.DataFrame, wording: TargetWording, names: dict[str, st
     bin_count = int(np.clip(table["participant_id"].nunique() // 20, 3, 10))
     x = np.append(0, FALSE_POSITIVE_RATES)
     for model, predictions in table.groupby("model", sort=False, observed=True):
-        line: dict[str, Any] = {"c": MODEL_COLORS[model], "label": names[model]}
+        line: dict[str, Any] = {"c": get_model(model).color, "label": names[model]}
         line["zorder"] = 3 if model == "braingnn" else 2
         fold_curves, mean_curve = (np.insert(y, 0, 0, -1) for y in compute_roc_curves(predictions))
         by_model.legend_handles += by_model.axes.plot(x, mean_curve, **line)
@@ -69,7 +70,7 @@ def plot_curves(table: pd.DataFrame, wording: TargetWording, names: dict[str, st
             folds = by_fold.axes.plot(x, fold_curves.T, c=style.SKY, lw=0.6, label="One fold")
             mean = by_fold.axes.plot(x, mean_curve, **line | {"label": "Mean of folds"})
             by_fold.legend_handles += [folds[0], *mean]
-        if model not in NUISANCE_MODELS:
+        if get_model(model).role != "nuisance":
             points = compute_calibration_curve(predictions, bin_count)
             calibration.legend_handles += calibration.axes.plot(*points, "o-", ms=2.4, **line)
     caption = (

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from connectra.models.registry import get_model
 from connectra.reporting.plotting import charts, style
 from connectra.reporting.plotting.panel import Panel
 from connectra.reporting.sections.blocks import Figure
@@ -10,16 +11,6 @@ from connectra.reporting.text.targets import TargetWording, build_wording, get_m
 from connectra.results.schema.supervised import SupervisedData
 
 MAX_NAMED_FOLDS = 40
-MODEL_COLORS = {
-    "braingnn": style.TEXT_COLOR,
-    "kernel_ridge": style.BLUE,
-    **dict.fromkeys(["svm", "cpm"], style.ORANGE),
-    **dict.fromkeys(["logistic_pearson", "ridge_pearson"], style.SKY),
-    **dict.fromkeys(["logistic_tangent", "ridge_tangent"], style.GREEN),
-    "confounds": style.PINK,
-    "scan_length": style.GREY,
-    "motion_site": style.VERMILION,
-}
 DEFINITIONS = {
     "AUC": "The AUC is the probability that a scan of one class is ranked correctly against a scan "
     "of the other: 0.5 is chance and 1 is perfect.",
@@ -34,7 +25,7 @@ def plot_scores(result: SupervisedData) -> Figure:
     """Plot each model's score with its interval, and the score of every fold of every trial."""
     scores, wording = result.scores, build_wording(result)
     labels = [get_model_name(result, model) for model in scores["model"]]
-    colors = [MODEL_COLORS[model] for model in scores["model"]]
+    colors = [get_model(model).color for model in scores["model"]]
     title = f"{wording.metric_name} and 95% interval"
     panels = [plot_intervals("overall", title, labels, scores, wording, colors)]
     caption = (

@@ -1,9 +1,9 @@
 """The sections of the report of a saved model that `predict` scored."""
 
+from connectra.models.registry import HEADLINE_MODEL, get_model
 from connectra.reporting.sections.blocks import Block, Column, Report, Table
 from connectra.reporting.sections.performance import build_prediction_blocks, build_score_table
 from connectra.reporting.text import prediction as text
-from connectra.reporting.text.targets import MODEL_NAMES
 from connectra.results.schema.supervised import PredictionData
 
 
@@ -12,10 +12,11 @@ def build_report(result: PredictionData) -> Report:
     _, wording = text.get_scoring(result)
     scored = result.predictions.dropna(subset="label" if wording.classes else "observed")
     tables = result.tables | {"predictions": scored.assign(model="braingnn", trial=1, fold=1)}
+    names = {HEADLINE_MODEL: get_model(HEADLINE_MODEL).label}
     sections: dict[str, list[Block]] = {
         "Performance": [
-            build_score_table(result.scores, wording, MODEL_NAMES, None),
-            *build_prediction_blocks(tables, wording, MODEL_NAMES),
+            build_score_table(result.scores, wording, names, None),
+            *build_prediction_blocks(tables, wording, names),
         ]
     }
     if len(result.unscored):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from connectra.models.registry import get_model
 from connectra.reporting.text.common import assemble_methods, describe_groups, describe_splines
 from connectra.reporting.text.formatting import SIGNIFICANCE_LEVEL, format_count, format_list
 from connectra.reporting.text.supervised import order_classes
@@ -142,17 +143,10 @@ def _describe_folds(result: SupervisedData) -> Iterator[str]:
 
 
 def _describe_baselines(result: SupervisedData) -> Iterator[str]:
-    baselines = ["kernel ridge regression on the views"] if result.findings.views else []
+    specs = map(get_model, result.scores["model"])
+    baselines = [spec.method or spec.label for spec in specs if spec.role == "baseline"]
     linear_model = "ridge" if isinstance(result, DecodingData) else "logistic"
-    if isinstance(result, DecodingData):
-        baselines.append("connectome-based predictive modelling at p < 0.01 (Shen et al., 2017)")
-    else:
-        baselines.append("a support vector machine on the correlations")
-    baselines.append(
-        f"{linear_model} regression on the correlations and in tangent space "
-        "(Varoquaux et al., 2010)"
-    )
-    yield f"The baselines, on the same splits, were {format_list(baselines)}."
+    yield f"The baselines, on the same splits, were {format_list(baselines, None)}."
     if result.findings.nuisance_difference:
         nuisances = get_model_name(result, "motion_site").lower()
         yield f"BrainGNN was also compared with {linear_model} regression on {nuisances}."

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+from connectra.models.registry import get_model
 from connectra.reporting.text.formatting import format_interval, format_list
 from connectra.results.schema.supervised import (
     ClassificationData,
@@ -12,19 +13,6 @@ from connectra.results.schema.supervised import (
 )
 
 MAX_CODE_LENGTH = 4  # a class name up to this length is a code, such as 1 or F
-MODEL_NAMES = {
-    "braingnn": "BrainGNN",
-    "kernel_ridge": "Kernel ridge, all views",
-    "svm": "Support vector machine",
-    "logistic_pearson": "Logistic, correlations",
-    "logistic_tangent": "Logistic, tangent space",
-    "ridge_pearson": "Ridge, correlations",
-    "ridge_tangent": "Ridge, tangent space",
-    "cpm": "Connectome-based model",
-    "confounds": "Confounds alone",
-    "scan_length": "Scan length alone",
-}
-NUISANCE_MODELS = ("confounds", "scan_length", "motion_site")  # these read no connectome
 ERROR_REFERENCES = {
     "mean": "the training mean",
     "site means": "the training mean of each scan's site",
@@ -130,7 +118,9 @@ class TargetWording:
 
     def format_score(self, scores: pd.Series) -> str:
         """Format the primary metric of `scores`: 'AUC within sites 0.7, 95% CI 0.6 to 0.8'."""
-        is_semipartial = self.adjusted and not self.classes and scores.name not in NUISANCE_MODELS
+        is_semipartial = (
+            self.adjusted and not self.classes and get_model(scores.name).role != "nuisance"
+        )
         name = "semi-partial r" if is_semipartial else self.metric_name
         scope = " within sites" if self.site_column else ""
         return f"{name}{scope} {format_interval(scores, self.metric)}"
@@ -192,6 +182,6 @@ def count_classes(result: SupervisedData) -> dict[str, int]:
 def get_model_name(result: SupervisedData, model: str) -> str:
     """Return the display name of a `model` of the scores table."""
     if model != "motion_site":
-        return MODEL_NAMES[model]
+        return get_model(model).label
     columns = {"motion": result.findings.motion_column, "site": result.findings.site_column}
     return f"{format_list(name for name in columns if columns[name])} alone".capitalize()

@@ -12,7 +12,6 @@ from connectra._utils.text import format_truncated_list
 from connectra.data.exclusions import ExclusionCode
 from connectra.design.columns import match_level, parse_factor, unwrap_raw
 from connectra.design.target_columns import check_class_codes
-from connectra.evaluation.baselines import CLASS_BASELINES
 from connectra.evaluation.splits import MIN_TRAINING_UNITS, Labels
 from connectra.exceptions import InputError
 from connectra.options import ClassificationOptions, Execution
@@ -22,7 +21,7 @@ from connectra.workflows.result import ClassificationResult
 from connectra.workflows.supervised.atlases import AtlasCohorts, Cohorts
 from connectra.workflows.supervised.holdout import find_held_out_scans, prepare_holdout
 from connectra.workflows.supervised.sample import build_sample
-from connectra.workflows.supervised.workflow import Task, evaluate_models
+from connectra.workflows.supervised.workflow import SupervisedTask, evaluate_models
 
 MAX_CLASSES = 30
 
@@ -71,7 +70,7 @@ def classify(
     if len(classes) == 2:
         options = replace(options, negative=classes[0], positive=classes[1])
     class_target = BinaryTarget(classes) if len(classes) == 2 else MulticlassTarget(classes)
-    task = Task(ClassificationResult, CLASS_BASELINES, _count_classes, corrects_residuals=False)
+    task = SupervisedTask(ClassificationResult, _count_classes, corrects_residuals=False)
     sample = build_sample(cohorts, class_target, options)
     return evaluate_models(task, sample, execution)
 

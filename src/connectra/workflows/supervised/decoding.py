@@ -10,7 +10,6 @@ from connectra._utils.option_structs import expose_options
 from connectra._utils.text import format_truncated_list
 from connectra.design.columns import unwrap_raw
 from connectra.design.target_columns import parse_numeric_target
-from connectra.evaluation.baselines import VALUE_BASELINES
 from connectra.evaluation.splits import Labels
 from connectra.exceptions import InputError
 from connectra.options import Execution, SupervisedOptions
@@ -19,7 +18,7 @@ from connectra.workflows.result import DecodingResult
 from connectra.workflows.supervised.atlases import AtlasCohorts, Cohorts
 from connectra.workflows.supervised.holdout import prepare_holdout
 from connectra.workflows.supervised.sample import build_sample
-from connectra.workflows.supervised.workflow import Task, evaluate_models
+from connectra.workflows.supervised.workflow import SupervisedTask, evaluate_models
 
 
 @expose_options("target")
@@ -48,7 +47,7 @@ def decode(cohort: Cohorts, *, options: SupervisedOptions, execution: Execution)
     cohorts = prepare_holdout(cohorts, options)
     values = parse_numeric_target(cohorts.first.participants, target)
     _check_continuous(values.dropna(), options.target)
-    task = Task(DecodingResult, VALUE_BASELINES, _summarize_values, corrects_residuals=True)
+    task = SupervisedTask(DecodingResult, _summarize_values, corrects_residuals=True)
     sample = build_sample(cohorts, ContinuousTarget(), options)
     return evaluate_models(task, sample, execution)
 

@@ -13,14 +13,14 @@ from connectra._utils.parallel import Runner
 from connectra.braingnn.base import BaseBrainGNN
 from connectra.connectome.combat import ComBat
 from connectra.connectome.fisher import extract_lower_triangle
-from connectra.evaluation.baselines import BaselineSet, FoldFeatures
 from connectra.evaluation.confounds import Confounds
-from connectra.evaluation.kernel_ridge import ViewKernelRidge
+from connectra.evaluation.fold_features import FoldFeatures
 from connectra.evaluation.splits import Fold, Labels
 from connectra.features.harmonization import select_arrays
 from connectra.features.scans import Scans
 from connectra.features.views import Views, fit_views
 from connectra.inference.view_tests import AtlasSignificance, TargetTest, ViewSignificance
+from connectra.models.registry import get_model
 from connectra.results.storage import SavedModel
 from connectra.workflows.supervised.atlases import list_atlas_values
 
@@ -42,7 +42,8 @@ class Dataset:
         The target, groups and blocks.
     confounds : Confounds or None
         The columns to regress out of every model's features.
-    baselines : BaselineSet
+    model_names : list of str
+        The models to evaluate, the headline model first.
     nuisances : dict of str to ndarray
         The columns (n_scans, n_columns) of each nuisance-only model.
     """
@@ -51,7 +52,7 @@ class Dataset:
     scans: Scans
     labels: Labels
     confounds: Confounds | None
-    baselines: BaselineSet
+    model_names: list[str]
     nuisances: dict[str, np.ndarray]
 
     def build_fold_confounds(self, fold: Fold) -> np.ndarray:
@@ -149,8 +150,6 @@ def _predict_fold(
     """Return the outputs of the fitted `model` and of every baseline for the `test` views."""
     labels, rows = dataset.labels.center_sites(fold.train), np.concatenate([fold.train, fold.test])
     network_predictions, graphs, regions = model.explain(test)
-    kernel_ridge = ViewKernelRidge(labels.target, fold.seed).fit(train, labels.y, labels.groups)
-    predictions = {"braingnn": network_predictions, "kernel_ridge": kernel_ridge.predict(test)}
     features = FoldFeatures(
         target=labels.target,
         y=labels.y,
@@ -158,22 +157,33 @@ def _predict_fold(
         pearson=_extract_correlations(dataset.scans, rows, len(fold.train)),
         tangent=np.vstack([train.tangent_features, test.tangent_features]),
         confounds=np.vstack([train.confounds, test.confounds]) if dataset.confounds else None,
+        views=(train, test),
+        groups=labels.groups,
+        seed=fold.seed,
+        nuisances={
+            name: _center_columns(columns, dataset.labels.sites, fold.train)[rows]
+            for name, columns in dataset.nuisances.items()
+        },
     )
-    predictions |= dataset.baselines.predict_connectivity(features)
-    for name, values in dataset.nuisances.items():
-        learner = dataset.baselines.nuisance_learner
-        columns = pd.DataFrame(values)
-        if dataset.labels.sites is not None:  # like the target, they are centred in each site
-            training = columns.iloc[fold.train]
-            means = training.groupby(labels.sites).mean().reindex(dataset.labels.sites)
-            columns = (columns - means.fillna(training.mean()).to_numpy()).round(12)
-        predictions[name] = features.predict_nuisances(learner, columns.to_numpy()[rows])
+    predictions = {
+        spec.name: spec.predict(features) if spec.predict else network_predictions
+        for spec in map(get_model, dataset.model_names)
+    }
     offsets = dataset.labels.compute_offsets(fold.train, fold.test)
     arrays = {f"predictions/{name}": values + offsets for name, values in predictions.items()}
     arrays |= {f"regions/{i}": values for i, values in enumerate(list_atlas_values(regions))}
     if fold.trial == 1:
         arrays |= {f"graphs/{i}": values for i, values in enumerate(list_atlas_values(graphs))}
     return arrays
+
+
+def _center_columns(columns: np.ndarray, sites: np.ndarray | None, train: np.ndarray) -> np.ndarray:
+    """Subtract the training means of any `sites` from `columns`, as they are from the target."""
+    if sites is None:
+        return columns
+    training = pd.DataFrame(columns[train])
+    means = training.groupby(sites[train]).mean().reindex(sites).fillna(training.mean())
+    return (columns - means.to_numpy()).round(12)
 
 
 def _extract_correlations(scans: Scans, rows: np.ndarray, train_count: int) -> np.ndarray:

@@ -6,10 +6,10 @@ import numpy as np
 
 from connectra._utils.text import format_truncated_list
 from connectra.evaluation.splits import Fold
-from connectra.workflows.supervised.sample import Sample
+from connectra.workflows.supervised.sample import SupervisedSample
 
 
-def iter_notes(sample: Sample, folds: Sequence[Fold]) -> Iterator[str]:
+def iter_notes(sample: SupervisedSample, folds: Sequence[Fold]) -> Iterator[str]:
     """Yield one sentence per choice. `folds` are those that were scored."""
     lengths, control, options = sample.cohorts.first.lengths, sample.length_control, sample.options
     yield from sample.design.notes if sample.design else ()

@@ -21,6 +21,7 @@ from connectra.evaluation.confounds import Confounds, build_confound_matrix
 from connectra.evaluation.splits import Labels
 from connectra.exceptions import InputError
 from connectra.features.scans import Scans, prepare_scans
+from connectra.models.registry import NUISANCE_MODEL
 from connectra.options import SupervisedOptions
 from connectra.targets.base import Target
 from connectra.targets.continuous import ContinuousTarget
@@ -37,11 +38,9 @@ from connectra.workflows.supervised.holdout import (
 )
 from connectra.workflows.supervised.lengths import LengthControl, choose_length_control
 
-NUISANCE_MODEL = "motion_site"
-
 
 @dataclass(frozen=True)
-class Sample:
+class SupervisedSample:
     """The scans to analyse. Every array has one row per scan.
 
     The scans of a holdout have no part in `design`, `length_control`, `shrinkage` or the choice
@@ -168,7 +167,9 @@ def exclude_missing(cohorts: AtlasCohorts, column: str) -> AtlasCohorts:
     return cohorts.exclude_rows(reasons, ExclusionCode.MISSING_VALUE)
 
 
-def build_sample(cohorts: AtlasCohorts, target: Target, options: SupervisedOptions) -> Sample:
+def build_sample(
+    cohorts: AtlasCohorts, target: Target, options: SupervisedOptions
+) -> SupervisedSample:
     """Exclude the scans that lack a required value, and determine the confounds of the rest."""
     cohorts = _exclude_incomplete(cohorts, options)
     cohort = cohorts.first
@@ -211,7 +212,7 @@ def build_sample(cohorts: AtlasCohorts, target: Target, options: SupervisedOptio
             held_out, held_out_structure, response, options.target, options.site
         )
         codes[is_held_out] = codes.max() + 1 + scored_blocks.codes
-    sample = Sample(
+    sample = SupervisedSample(
         cohorts=cohorts,
         options=options,
         structure=structure,

@@ -18,7 +18,7 @@ from connectra.targets.base import Target
 from connectra.targets.parsing import parse_target
 from connectra.workflows.supervised.atlases import AtlasCohorts
 from connectra.workflows.supervised.fingerprints import build_fingerprint_tensors
-from connectra.workflows.supervised.sample import Sample, build_covariates
+from connectra.workflows.supervised.sample import SupervisedSample, build_covariates
 
 _MAX_UNKNOWN_REGION_SHARE = 0.25  # of the new scans' regions that the model's atlas may lack
 
@@ -56,7 +56,7 @@ class ModelConfig(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True)
 
 
 def build_saved_model(
-    estimator: SavedModel, sample: Sample, residual_correction: np.ndarray | None
+    estimator: SavedModel, sample: SupervisedSample, residual_correction: np.ndarray | None
 ) -> SavedModel:
     """Return the fitted `estimator` with everything required to prepare new scans for it."""
     options, rows, target = sample.options, sample.training_rows, sample.labels.target

@@ -21,7 +21,7 @@ from connectra.targets.categorical import CategoricalTarget
 from connectra.targets.estimates import HeldOut
 from connectra.workflows.demographics import describe_sample, read_design_variables
 from connectra.workflows.supervised.fitting import Dataset, FoldOutput
-from connectra.workflows.supervised.sample import Sample
+from connectra.workflows.supervised.sample import SupervisedSample
 
 
 class GraphSummary(NamedTuple):
@@ -77,7 +77,7 @@ def build_residual_table(
     return pd.concat([part for tables in parts.values() for part in tables], ignore_index=True)
 
 
-def build_sample_tables(sample: Sample) -> dict[str, pd.DataFrame]:
+def build_sample_tables(sample: SupervisedSample) -> dict[str, pd.DataFrame]:
     """Return the demographics and the exclusion counts, by class if the target has classes."""
     cohort, options = sample.cohorts.first, sample.options
     columns = []
@@ -95,7 +95,7 @@ def build_sample_tables(sample: Sample) -> dict[str, pd.DataFrame]:
 
 
 def summarize_graphs(
-    sample: Sample,
+    sample: SupervisedSample,
     dataset: Dataset,
     folds: Sequence[Fold],
     outputs: Sequence[FoldOutput],
@@ -155,7 +155,7 @@ def summarize_graphs(
 
 
 def compute_sparsity_p(
-    sample: Sample, held_out: HeldOut, sparsity: np.ndarray, flips: int = FLIP_COUNT
+    sample: SupervisedSample, held_out: HeldOut, sparsity: np.ndarray, flips: int = FLIP_COUNT
 ) -> float:
     """Test the `sparsity` of each held-out graph, given its fold, its block and the confounds."""
     confounds = sample.build_confounds()

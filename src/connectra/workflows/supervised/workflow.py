@@ -12,7 +12,6 @@ import pandas as pd
 
 from connectra._utils.parallel import Runner
 from connectra.braingnn.estimator import build_estimator
-from connectra.evaluation.baselines import BaselineSet
 from connectra.evaluation.metrics import (
     build_error_tables,
     collect_held_out,
@@ -31,12 +30,13 @@ from connectra.evaluation.splits import (
 )
 from connectra.exceptions import InputError
 from connectra.features.amplitudes import describe_zscored_scans
+from connectra.models.registry import HEADLINE_MODEL, NUISANCE_MODEL, get_model, list_models
 from connectra.options import Execution
 from connectra.workflows.result import AnalysisT, build_result
 from connectra.workflows.supervised.fitting import Dataset, FinalModel, FoldOutput, fit_folds
 from connectra.workflows.supervised.notes import iter_notes
 from connectra.workflows.supervised.resources import plan_resources
-from connectra.workflows.supervised.sample import NUISANCE_MODEL, Sample
+from connectra.workflows.supervised.sample import SupervisedSample
 from connectra.workflows.supervised.saved_model import build_saved_model
 from connectra.workflows.supervised.tables import (
     build_prediction_table,
@@ -49,13 +49,12 @@ logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Task(Generic[AnalysisT]):
+class SupervisedTask(Generic[AnalysisT]):
     """What distinguishes `classify` from `decode`, apart from the `Target`.
 
     Attributes
     ----------
     result_class : type
-    baselines : BaselineSet
     summarize_target : callable
         Maps the `Labels` to the findings that only this task has.
     corrects_residuals : bool
@@ -63,12 +62,13 @@ class Task(Generic[AnalysisT]):
     """
 
     result_class: type[AnalysisT]
-    baselines: BaselineSet
     summarize_target: Callable[[Labels], dict[str, Any]]
     corrects_residuals: bool
 
 
-def evaluate_models(task: Task[AnalysisT], sample: Sample, execution: Execution) -> AnalysisT:
+def evaluate_models(
+    task: SupervisedTask[AnalysisT], sample: SupervisedSample, execution: Execution
+) -> AnalysisT:
     """Fit BrainGNN and the baselines to the folds of `sample`, and score them."""
     options, start_time = sample.options, perf_counter()
     folds = _make_folds(sample, cross_validates=task.corrects_residuals or not options.holdout)
@@ -90,7 +90,13 @@ def evaluate_models(task: Task[AnalysisT], sample: Sample, execution: Execution)
     scans = sample.prepare_scans()
     estimator.check_input(scans)
     confounds, nuisances = sample.build_confounds(), sample.build_nuisances()
-    dataset = Dataset(estimator, scans, sample.labels, confounds, task.baselines, nuisances)
+    model_names = [
+        spec.name
+        for spec in list_models()
+        if task.result_class.kind in spec.commands
+        and (spec.role != "nuisance" or spec.name in nuisances)
+    ]
+    dataset = Dataset(estimator, scans, sample.labels, confounds, model_names, nuisances)
     fit_time = perf_counter()
     with Runner(**msgspec.structs.asdict(execution) | {"jobs": thread_count}) as runner:
         outputs, final_model = fit_folds(dataset, folds, runner, batch_size)
@@ -104,7 +110,7 @@ def evaluate_models(task: Task[AnalysisT], sample: Sample, execution: Execution)
     return result
 
 
-def _make_folds(sample: Sample, cross_validates: bool) -> list[Fold]:
+def _make_folds(sample: SupervisedSample, cross_validates: bool) -> list[Fold]:
     """Return any folds of the training scans, followed by the final fold."""
     options, rows, folds = sample.options, sample.training_rows, []
     if cross_validates:
@@ -124,7 +130,7 @@ def _make_folds(sample: Sample, cross_validates: bool) -> list[Fold]:
     return [*folds, make_holdout_fold(*arguments)]
 
 
-def _check_scored_scans(sample: Sample, folds: list[Fold]) -> None:
+def _check_scored_scans(sample: SupervisedSample, folds: list[Fold]) -> None:
     held_out, target = collect_held_out(sample.labels, folds), sample.labels.target
     counts = held_out.unit_counts.reindex(range(len(target.stratum_names)), fill_value=0)
     if held_out.is_scorable and counts.all():
@@ -140,8 +146,8 @@ def _check_scored_scans(sample: Sample, folds: list[Fold]) -> None:
 
 
 def _build_result(
-    task: Task[AnalysisT],
-    sample: Sample,
+    task: SupervisedTask[AnalysisT],
+    sample: SupervisedSample,
     dataset: Dataset,
     all_folds: list[Fold],
     all_outputs: list[FoldOutput],
@@ -160,7 +166,7 @@ def _build_result(
             sample.labels.y,
             dataset.build_fold_confounds(all_folds[-1]),
             all_folds[:-1],
-            [output.predictions["braingnn"] for output in all_outputs[:-1]],
+            [output.predictions[HEADLINE_MODEL] for output in all_outputs[:-1]],
         )
     graphs = summarize_graphs(sample, dataset, folds, outputs, final_model.significance)
     findings |= _describe_sample(sample) | task.summarize_target(sample.labels)
@@ -191,12 +197,12 @@ def _build_result(
 
 
 def _score_folds(
-    sample: Sample, dataset: Dataset, folds: list[Fold], outputs: list[FoldOutput]
+    sample: SupervisedSample, dataset: Dataset, folds: list[Fold], outputs: list[FoldOutput]
 ) -> tuple[dict[str, pd.DataFrame], dict[str, Any]]:
     """Return the tables of scores and predictions, and the findings that compare the models."""
     labels, models = sample.labels, list(outputs[0].predictions)
     predictions = {model: [output.predictions[model] for output in outputs] for model in models}
-    baselines = [model for model in models[1:] if model not in dataset.nuisances]
+    baselines = [model for model in models if get_model(model).role == "baseline"]
     scores, best_baseline = score_models(labels, folds, predictions, baselines)
     if labels.confounds is not None:  # the partial correlation removes these models' own inputs
         is_nuisance = scores["model"].isin(dataset.nuisances)
@@ -214,15 +220,15 @@ def _score_folds(
         findings["error_reference"] = name_error_reference(is_known)
     if sample.options.leave_out:
         findings["significant_folds"] = find_significant_folds(
-            labels, folds, predictions["braingnn"]
+            labels, folds, predictions[HEADLINE_MODEL]
         )
     if NUISANCE_MODEL in predictions:
-        pair = predictions["braingnn"], predictions[NUISANCE_MODEL]
+        pair = predictions[HEADLINE_MODEL], predictions[NUISANCE_MODEL]
         findings["nuisance_difference"] = tuple(compare_models(labels, folds, *pair))
     return tables, findings
 
 
-def _describe_sample(sample: Sample) -> dict[str, Any]:
+def _describe_sample(sample: SupervisedSample) -> dict[str, Any]:
     """Return the findings that do not depend on a model."""
     groups, atlases = sample.labels.groups, sample.cohorts.by_name
     return {

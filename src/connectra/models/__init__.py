@@ -1,0 +1,1 @@
+"""The models that `classify` and `decode` evaluate. Each module lists its `MODELS`."""
