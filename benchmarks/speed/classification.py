@@ -22,13 +22,14 @@ from connectra._utils.parallel import Runner
 from connectra.evaluation.cpm import predict_cpm
 from connectra.evaluation.fold_features import FoldFeatures
 from connectra.evaluation.kernels import LOGISTIC_COSTS, SVM_COSTS
-from connectra.evaluation.splits import Fold, Labels, make_folds
+from connectra.evaluation.splits import Fold, make_folds
 from connectra.features.scans import Scans, prepare_scans
 from connectra.features.scores import ScoreMap, select_shrinkage
 from connectra.features.views import extract_features
 from connectra.models.registry import get_model
 from connectra.simulate.cohorts import planted_cohort
 from connectra.targets.binary import BinaryTarget
+from connectra.targets.labels import Labels
 
 SIZES = ((80, 30), (240, 100))  # scans and regions
 FOLD_COUNT = 5

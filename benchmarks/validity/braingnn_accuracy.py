@@ -14,13 +14,14 @@ import pandas as pd
 
 from benchmarks.cohorts import SHARED, abide
 from connectra import BrainGNN, Cohort, load_cohort
-from connectra.evaluation.kernel_ridge import ViewKernelRidge
+from connectra.evaluation.kernel_ridge import predict_kernel_ridge
 from connectra.evaluation.kernels import compute_tuned_predictions, fit_logistic_path
 from connectra.evaluation.metrics import collect_held_out, compare_models
-from connectra.evaluation.splits import Labels, make_folds
+from connectra.evaluation.splits import make_folds
 from connectra.features.scans import prepare_scans
 from connectra.features.views import fit_views
 from connectra.targets.estimates import compute_t_interval
+from connectra.targets.labels import Labels
 
 FOLD_COUNT = 5
 TRIAL_COUNT = 3
@@ -86,8 +87,11 @@ def predict_fold(scans, labels_by_column, fold, confounds):
         target, y, groups = labels.target, labels.y[fold.train], labels.units[fold.train]
         network = BrainGNN(random_state=fold.seed).fit(train, y, groups)
         yield column, "braingnn", network.explain(test).predictions
-        kernel_ridge = ViewKernelRidge(target, fold.seed).fit(train, y, groups)
-        yield column, "kernel_ridge", kernel_ridge.predict(test)
+        yield (
+            column,
+            "kernel_ridge",
+            predict_kernel_ridge(train, test, target, y, groups, fold.seed),
+        )
         arguments = (target, gram, y, fold.inner, fold_confounds)
         yield column, "logistic_tangent", compute_tuned_predictions(fit_logistic_path, *arguments)
 

@@ -14,7 +14,7 @@ from sklearn.metrics import roc_auc_score
 from benchmarks.cohorts import SHARED
 from benchmarks.validity.braingnn_accuracy import STUDIES, get_model_input, load_study_cohort
 from connectra import BrainGNN
-from connectra.evaluation.kernel_ridge import ViewKernelRidge
+from connectra.evaluation.kernel_ridge import predict_kernel_ridge
 from connectra.features.views import fit_views
 from connectra.inference.view_tests import TargetTest
 from connectra.simulate.cohorts import planted_cohort, simulate_subtypes
@@ -39,7 +39,7 @@ def score_recovery(scans, labels, planted=None) -> dict[str, float]:
     views, y = fit_views(scans[:-TEST_COUNT]), labels[:-TEST_COUNT]
     test = views.transformer.transform(scans[-TEST_COUNT:])
     explanation = BrainGNN().fit(views, y).explain(test)
-    baseline = ViewKernelRidge(BinaryTarget()).fit(views, y).predict(test)
+    baseline = predict_kernel_ridge(views, test, BinaryTarget(), y, None, 0)
     scores = {
         "braingnn": roc_auc_score(labels[-TEST_COUNT:], explanation.predictions),
         "kernel_ridge": roc_auc_score(labels[-TEST_COUNT:], baseline),

@@ -14,8 +14,9 @@ from connectra._utils.parallel import Runner
 from connectra._utils.random_streams import create_replicate_rng
 from connectra.evaluation.kernels import compute_tuned_predictions, fit_logistic_path
 from connectra.evaluation.metrics import score_models
-from connectra.evaluation.splits import Labels, make_folds
+from connectra.evaluation.splits import make_folds
 from connectra.simulate.cohorts import planted_cohort
+from connectra.targets.labels import Labels
 
 ALPHA = 0.05
 FOLD_COUNT = 3

@@ -5,8 +5,9 @@ import pytest
 from numpy.testing import assert_array_equal, assert_equal
 
 from connectra import BrainGNN, BrainGNNRegressor, InputError
-from connectra.evaluation.kernel_ridge import ViewKernelRidge
+from connectra.evaluation.kernel_ridge import predict_kernel_ridge
 from connectra.features.scans import prepare_scans
+from connectra.features.views import fit_views
 from connectra.simulate.cohorts import planted_cohort
 from connectra.targets.multiclass import MulticlassTarget
 
@@ -38,8 +39,10 @@ def test_network_and_kernel_ridge_separate_three_classes():
     series /= series.std(axis=1, keepdims=True)
     names = np.array(["a", "b", "c"])[y]
     assert BrainGNN().fit(series[:90], names[:90]).score(series[90:], names[90:]) > 0.9
-    baseline = ViewKernelRidge(MulticlassTarget((0, 1, 2))).fit(series[:90], y[:90])
-    assert np.mean(baseline.predict(series[90:]).argmax(axis=1) == y[90:]) > 0.9
+    train = fit_views(series[:90])
+    test, target = train.transformer.transform(series[90:]), MulticlassTarget((0, 1, 2))
+    probabilities = predict_kernel_ridge(train, test, target, y[:90], None, 0)
+    assert np.mean(probabilities.argmax(axis=1) == y[90:]) > 0.9
 
 
 def test_model_of_two_atlases_uses_the_informative_one():

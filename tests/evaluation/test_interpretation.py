@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from connectra.evaluation import interpretation
-from connectra.evaluation.splits import Labels
+from connectra.targets.labels import Labels
 
 
 def test_sparsity_matches_row_perplexity():

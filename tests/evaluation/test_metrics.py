@@ -9,7 +9,8 @@ from connectra.evaluation.metrics import (
     score_folds,
     score_models,
 )
-from connectra.evaluation.splits import Fold, Labels, make_folds
+from connectra.evaluation.splits import Fold, make_folds
+from connectra.targets.labels import Labels
 
 BASELINES = ("svm", "logistic_pearson", "logistic_tangent")
 

@@ -2,9 +2,10 @@ import numpy as np
 import pytest
 
 from connectra.evaluation.metrics import collect_held_out
-from connectra.evaluation.splits import Labels, make_folds
+from connectra.evaluation.splits import make_folds
 from connectra.exceptions import InputError
 from connectra.targets.binary import BinaryTarget
+from connectra.targets.labels import Labels
 
 TARGET = BinaryTarget(("control", "patient"))
 

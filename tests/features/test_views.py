@@ -6,9 +6,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.linalg import logm
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import LinearRegression
+from sklearn.preprocessing import KernelCenterer
 
 from connectra import BrainGNN, InputError
-from connectra.evaluation.kernel_ridge import ViewKernelRidge
+from connectra.evaluation.kernel_ridge import PENALTIES, predict_kernel_ridge
 from connectra.features.amplitudes import describe_zscored_scans
 from connectra.features.scans import prepare_scans
 from connectra.features.scores import VIEW_WEIGHTS
@@ -133,15 +134,18 @@ def test_harmonization_equalizes_site_variances():
 def test_kernel_ridge_matches_scikit_learn():
     y = 50 + 10 * TRUTH.labels + np.random.default_rng(0).standard_normal(40)
     train = fit_views(SERIES[:30])
-    model = ViewKernelRidge(ContinuousTarget()).fit(train, y[:30])
+    test = train.transformer.transform(SERIES[30:])
+    actual = predict_kernel_ridge(train, test, ContinuousTarget(), y[:30], None, 0)
     kernels = {}
     for name, view in train.transformer.transform(SERIES).to_numpy()[0].items():
         features = view.reshape(40, -1).astype(float)
         kernels[name] = features @ features[:30].T / features.shape[1]
     kernel = np.average(list(kernels.values()), 0, list(VIEW_WEIGHTS.values()))
     kernel += 0.5 * kernels["tangent"] ** 2
-    reference = KernelRidge(alpha=model.penalty_, kernel="precomputed")
-    expected = reference.fit(kernel[:30], y[:30] - y[:30].mean()).predict(kernel[30:])
-    actual = model.predict(SERIES[30:])
-    assert np.corrcoef(actual, expected)[0, 1] > 0.9999
+    kernel = KernelCenterer().fit(kernel[:30]).transform(kernel)
+    kernel /= kernel.diagonal().mean()
+    reference = KernelRidge(alpha=PENALTIES, kernel="precomputed")
+    responses = np.tile(y[:30, None] - y[:30].mean(), len(PENALTIES))
+    candidates = reference.fit(kernel[:30], responses).predict(kernel[30:])
+    assert np.corrcoef(actual, candidates.T)[0, 1:].max() > 1 - 1e-8
     assert np.abs(actual - y[30:]).mean() < 3.5

@@ -5,8 +5,9 @@ from scipy.special import softmax
 from sklearn.metrics import log_loss, mean_absolute_error, r2_score, roc_auc_score
 
 from connectra.evaluation.metrics import score_models
-from connectra.evaluation.splits import Fold, Labels
+from connectra.evaluation.splits import Fold
 from connectra.targets.continuous import ContinuousTarget
+from connectra.targets.labels import Labels
 from connectra.targets.multiclass import MulticlassTarget
 from connectra.targets.parsing import parse_target
 

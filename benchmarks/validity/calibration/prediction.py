@@ -23,7 +23,7 @@ from connectra import Cohort, InputError
 from connectra.connectome.confounds import build_confound_solver
 from connectra.evaluation import metrics
 from connectra.evaluation.interpretation import compute_sparsity
-from connectra.evaluation.splits import Fold, Labels, assign_test_folds
+from connectra.evaluation.splits import Fold, assign_test_folds
 from connectra.features.views import extract_features, fit_views
 from connectra.inference.view_tests import TargetTest
 from connectra.options import SupervisedOptions
@@ -31,6 +31,7 @@ from connectra.targets.base import Target
 from connectra.targets.binary import BinaryTarget
 from connectra.targets.continuous import ContinuousTarget
 from connectra.targets.estimates import HeldOut, compute_difference_interval
+from connectra.targets.labels import Labels
 from connectra.targets.multiclass import MulticlassTarget
 from connectra.workflows.supervised.atlases import AtlasCohorts
 from connectra.workflows.supervised.sample import SupervisedSample, build_sample

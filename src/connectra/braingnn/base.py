@@ -24,8 +24,9 @@ from connectra.features.scans import Scans, parse_confounds, prepare_scans
 from connectra.features.scores import VIEW_WEIGHTS
 from connectra.features.views import Views, fit_views
 from connectra.targets.base import Target
-from connectra.targets.labels import TrainingLabels
+from connectra.targets.labels import Labels
 
+MIN_UNITS_PER_STRATUM = 2  # one to hold out and one to fit to
 SCHEDULES = {"regional": regional_training.DEFAULT_SCHEDULE, "paper": paper_model.DEFAULT_SCHEDULE}
 
 
@@ -242,7 +243,8 @@ class BaseBrainGNN(BaseEstimator, ABC):
             rng = (
                 np.random.default_rng() if seed is None else create_replicate_rng(seed, "braingnn")
             )
-            labels = TrainingLabels.from_values(target, y[rows], groups[rows])
+            labels = Labels(y[rows], groups[rows], target)
+            _check_unit_counts(labels)
             training_sets.append(TrainingSet(scans.take_rows(rows), labels, confounds[rows], rng))
         models = self._fit_models(training_sets, X if isinstance(X, Views) else None)
         for estimator, model in zip(estimators, models, strict=True):
@@ -285,3 +287,12 @@ class BaseBrainGNN(BaseEstimator, ABC):
         """Return the one value of an unnamed atlas, or `values` by atlas name."""
         names = [layout.name for layout in self.model_.layouts]
         return values[0] if names == [None] else dict(zip(names, values, strict=True))
+
+
+def _check_unit_counts(labels: Labels) -> None:
+    count, name = labels.find_smallest_stratum()
+    if count < MIN_UNITS_PER_STRATUM:
+        raise InputError(
+            f"There are {count} independent participants to train on in {name}, and the model "
+            f"needs at least {MIN_UNITS_PER_STRATUM}."
+        )

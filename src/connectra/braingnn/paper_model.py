@@ -16,7 +16,7 @@ from connectra.connectome.confounds import fit_confounds, remove_confounds
 from connectra.data.scans import standardize_series
 from connectra.features.harmonization import apply_harmonization, check_sites, fit_harmonization
 from connectra.features.scans import AtlasLayout, Scans
-from connectra.targets.labels import TrainingLabels
+from connectra.targets.labels import Labels
 
 DEFAULT_SCHEDULE = Schedule(epochs=100, learning_rate=5e-4, l1_penalty=1e-5)
 VALIDATION_FRACTION = 0.2
@@ -26,7 +26,7 @@ class TrainingSet(NamedTuple):
     """The training data and the random generator of one model."""
 
     scans: Scans
-    labels: TrainingLabels
+    labels: Labels
     confounds: np.ndarray
     rng: np.random.Generator
 

@@ -15,7 +15,7 @@ from connectra.braingnn.training import BATCH_SIZE, Schedule
 from connectra.features.amplitudes import check_amplitudes
 from connectra.features.scans import AtlasLayout, Scans
 from connectra.features.views import Views, ViewTransformer
-from connectra.targets.labels import TrainingLabels
+from connectra.targets.labels import Labels
 
 CALIBRATION_FOLDS = 3
 CALIBRATION_SCANS = 150  # held-out scans that suffice; a large cohort needs only one fold
@@ -55,7 +55,7 @@ class RegionalModel(Model):
 @limit_native_threads()
 def fit_regional_model(
     views: Views,
-    labels: TrainingLabels,
+    labels: Labels,
     schedule: Schedule,
     validation_size: int | None,
     rng: np.random.Generator,

@@ -12,7 +12,7 @@ from connectra.braingnn.training import BATCH_SIZE, Schedule
 from connectra.exceptions import ConvergenceError
 from connectra.features.views import AtlasViews, Views, compute_feature_weights
 from connectra.targets.base import Target
-from connectra.targets.labels import TrainingLabels
+from connectra.targets.labels import Labels
 
 DEFAULT_SCHEDULE = Schedule(epochs=5, learning_rate=3e-3)
 # At the default learning rate, the step size of the input weights is 1.2 over the largest curvature
@@ -23,7 +23,7 @@ INPUT_RATE_FACTOR = 400.0
 @torch.enable_grad()
 def train_regional_network(
     views: Views,
-    labels: TrainingLabels,
+    labels: Labels,
     rows: np.ndarray,
     schedule: Schedule,
     rng: np.random.Generator,

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import entr
 
-from connectra.evaluation.splits import Labels
+from connectra.targets.labels import Labels
 
 
 def compute_sparsity(graphs: np.ndarray) -> np.ndarray:

@@ -91,10 +91,12 @@ def fit_logistic_path(gram: np.ndarray, train: np.ndarray, y: np.ndarray) -> np.
     return np.array(duals) @ gram[train]
 
 
-def fit_ridge_path(gram: np.ndarray, train: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """Fit ridge regression at each of `RIDGE_PENALTIES` to centred features. See `Learner`."""
+def fit_ridge_path(
+    gram: np.ndarray, train: np.ndarray, y: np.ndarray, penalties: np.ndarray = RIDGE_PENALTIES
+) -> np.ndarray:
+    """Fit ridge regression at each of `penalties` to centred features. See `Learner`."""
     eigenvalues, eigenvectors = np.linalg.eigh(gram[np.ix_(train, train)])
-    coordinates = (y - y.mean()) @ eigenvectors / np.add.outer(RIDGE_PENALTIES, eigenvalues)
+    coordinates = (y - y.mean()) @ eigenvectors / np.add.outer(penalties, eigenvalues)
     return coordinates @ eigenvectors.T @ gram[train]
 
 

@@ -6,9 +6,10 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from connectra.evaluation.splits import Fold, Labels
+from connectra.evaluation.splits import Fold
 from connectra.targets.base import Target
 from connectra.targets.estimates import HeldOut, Interval, compute_difference_interval
+from connectra.targets.labels import Labels
 
 # For each model, its predictions for the test rows of each fold.
 Predictions = Mapping[str, Sequence[np.ndarray]]

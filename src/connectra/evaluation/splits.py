@@ -1,17 +1,14 @@
 """Training and test splits. Every model is given the same folds."""
 
-from dataclasses import dataclass, field, replace
-from typing import Any, Self, cast
+from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
 from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
 
 from connectra._utils.random_streams import create_replicate_rng
 from connectra.evaluation.block_folds import assign_block_folds
 from connectra.exceptions import InputError
-from connectra.targets.base import Target
-from connectra.targets.binary import BinaryTarget
+from connectra.targets.labels import Labels
 
 HOLDOUT = "holdout"
 INNER_FOLD_COUNT = 5
@@ -47,86 +44,9 @@ class Fold:
     is_final: bool = False
 
 
-@dataclass(frozen=True)
-class Labels:
-    """The target of every scan, and the structure that splits and scores must respect.
-
-    Attributes
-    ----------
-    y : ndarray of shape (n_scans,)
-        The encoded target.
-    groups : ndarray of int, shape (n_scans,), optional
-        A code that dependent scans share. No split divides a group.
-    target : Target
-        The type of `y`.
-    blocks : ndarray of int, shape (n_scans,), optional
-        A code that comparable scans share. Scores and tests compare scans within a block only.
-    sites : ndarray of str, shape (n_scans,), optional
-        For a continuous target, the sites whose means are restored in the predictions.
-    confounds : ndarray of shape (n_scans, n_confounds), optional
-        For a continuous target, the columns that its partial correlation adjusts for.
-    """
-
-    y: np.ndarray
-    groups: np.ndarray | None = None
-    target: Target = field(default_factory=BinaryTarget)
-    blocks: np.ndarray | None = None
-    sites: np.ndarray | None = None
-    confounds: np.ndarray | None = None
-
-    @property
-    def units(self) -> np.ndarray:
-        """The independent unit (n_scans,) of each scan: its group, or else its own index."""
-        return np.arange(len(self.y)) if self.groups is None else self.groups
-
-    @property
-    def strata(self) -> np.ndarray:
-        """The stratum index (n_scans,) of each scan."""
-        return self.target.assign_strata(self.y)
-
-    def take_rows(self, rows: np.ndarray) -> Self:
-        """Return the labels of `rows`. Their strata depend on no other scan."""
-        arrays = {key: value for key, value in vars(self).items() if isinstance(value, np.ndarray)}
-        return replace(self, **{key: cast(Any, array[rows]) for key, array in arrays.items()})
-
-    def fit_site_offsets(self, train: np.ndarray) -> dict[str, float]:
-        """Return each site's mean of `y` minus the overall mean, among the rows `train`.
-
-        A model whose features have the site regressed out predicts every site at the overall mean.
-        """
-        if self.sites is None:
-            return {}
-        y = pd.Series(self.y[train])
-        return (y.groupby(self.sites[train]).mean() - y.mean()).to_dict()
-
-    def center_sites(self, train: np.ndarray) -> Self:
-        """Return the labels of the rows `train`, with their sites' offsets subtracted from `y`."""
-        return replace(self.take_rows(train), y=self.y[train] - self.compute_offsets(train, train))
-
-    def compute_offsets(self, train: np.ndarray, rows: np.ndarray) -> np.ndarray | int:
-        """Return the offsets of `rows` that are fitted to the rows `train`."""
-        sites = None if self.sites is None else self.sites[rows]
-        return get_site_offsets(self.fit_site_offsets(train), sites)
-
-    def find_smallest_stratum(self) -> tuple[int, str]:
-        """Return the unit count and the description of the stratum with the fewest units."""
-        strata = self.strata
-        return min(
-            (len(np.unique(self.units[strata == index])), self.target.describe_stratum(index))
-            for index in range(len(self.target.stratum_names))
-        )
-
-
 def name_error_reference(has_offset: np.ndarray) -> str:
     """Name the null model of scans, given whether each has the training mean of its own site."""
     return "site means" if has_offset.all() else "some site means" if has_offset.any() else "mean"
-
-
-def get_site_offsets(offsets: dict[str, float], sites: np.ndarray | None) -> np.ndarray | int:
-    """Return the offset of each of `sites`, which is 0 for an unknown site and without offsets."""
-    return (
-        np.array([offsets.get(site, 0.0) for site in sites]) if offsets and sites is not None else 0
-    )
 
 
 def make_folds(
@@ -212,16 +132,10 @@ def assign_test_folds(labels: Labels, fold_count: int, rng: np.random.Generator)
 
 def _assign_folds(labels: Labels, fold_count: int, rng: np.random.Generator) -> np.ndarray:
     """Return a stratified fold index for each scan."""
-    strata, split_seed = labels.strata, int(rng.integers(2**31))
-    if labels.groups is None:
-        splits = StratifiedKFold(fold_count, shuffle=True, random_state=split_seed).split(
-            strata, strata
-        )
-    else:
-        splitter = StratifiedGroupKFold(fold_count, shuffle=True, random_state=split_seed)
-        splits = splitter.split(strata, strata, labels.groups)
-    fold_indices = np.empty(len(strata), dtype=int)
-    for index, (_, test) in enumerate(splits):
+    splitter_class = StratifiedKFold if labels.groups is None else StratifiedGroupKFold
+    splitter = splitter_class(fold_count, shuffle=True, random_state=int(rng.integers(2**31)))
+    fold_indices = np.empty(len(labels.y), dtype=int)
+    for index, (_, test) in enumerate(splitter.split(labels.y, labels.strata, labels.groups)):
         fold_indices[test] = index
     return fold_indices
 

@@ -20,7 +20,7 @@ from connectra.features.tangent import (
     split_chunks,
 )
 
-# The relative weight of each view in the kernel of `ViewKernelRidge` and in the training of the
+# The relative weight of each view in the kernel of `kernel_ridge` and in the training of the
 # regional model. An edge view has shape (n_scans, n_regions, n_regions), and a region view
 # (n_scans, n_regions, 1).
 VIEW_WEIGHTS = {

@@ -1,4 +1,4 @@
-"""Views: the standardised attention scores that the regional model and `ViewKernelRidge` read."""
+"""Views: the standardised attention scores that the regional model and kernel ridge read."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

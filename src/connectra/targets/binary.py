@@ -5,9 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy.special import expit, logit
-from sklearn.metrics import roc_auc_score
 
-from connectra.targets.categorical import MIN_CALIBRATION_SLOPE, CategoricalTarget
+from connectra.targets.categorical import CategoricalTarget
 from connectra.targets.class_metrics import compute_balancing_weights, estimate_auc
 from connectra.targets.estimates import (
     Estimate,
@@ -21,8 +20,6 @@ from connectra.targets.estimates import (
 
 if TYPE_CHECKING:
     from torch import Tensor
-
-_MAX_NEWTON_STEPS = 50
 
 
 @dataclass(frozen=True)
@@ -68,24 +65,13 @@ class BinaryTarget(CategoricalTarget):
 
         return binary_cross_entropy_with_logits(outputs, response, reduction="none").squeeze(-1)
 
-    def fit_calibration(self, outputs: np.ndarray, y: np.ndarray) -> np.ndarray:
-        """Return the slope and intercept (2,) of Platt scaling."""
-        outputs = outputs.astype(float)
-        mean, scale = outputs.mean(), outputs.std()
-        if scale < 1e-9:
-            return np.array([0.0, logit(y.mean())])
-        slope, intercept = _fit_platt_scaling((outputs - mean) / scale, _smooth_labels(y))
-        if slope < MIN_CALIBRATION_SLOPE:
-            slope, intercept = MIN_CALIBRATION_SLOPE, logit(y.mean())
-        return np.array([slope / scale, intercept - slope * mean / scale])
-
     def compute_predictions(self, outputs: np.ndarray) -> np.ndarray:
         """Return the probability (n_scans,) of the positive class."""
         return expit(outputs[:, 0])
 
     def compute_tuning_loss(self, outputs: np.ndarray, y: np.ndarray) -> float:
         """Return the cross-entropy that Platt scaling minimises."""
-        return np.mean(np.logaddexp(0, outputs[:, 0]) - _smooth_labels(y) * outputs[:, 0])
+        return np.mean(np.logaddexp(0, outputs) - self._smooth_labels(y) * outputs)
 
     def decide_values(self, predictions: np.ndarray, null_predictions: np.ndarray) -> np.ndarray:
         """Return the positive class where its probability exceeds the training prevalence.
@@ -97,10 +83,6 @@ class BinaryTarget(CategoricalTarget):
     def estimate_primary_metric(self, held_out: HeldOut, predictions: np.ndarray) -> Estimate:
         """Return the AUC within folds and blocks."""
         return estimate_auc(held_out, held_out.y == 1, predictions)
-
-    def compute_pooled_metric(self, y: np.ndarray, predictions: np.ndarray) -> float:
-        """Return one AUC over all `predictions`."""
-        return roc_auc_score(y, predictions)
 
     def compute_metrics(self, held_out: HeldOut, predictions: np.ndarray) -> dict[str, Interval]:
         """Return `auc`, `balanced_accuracy`, `brier`, `sensitivity` and `specificity`."""
@@ -125,32 +107,3 @@ class BinaryTarget(CategoricalTarget):
     def to_json(self) -> dict[str, Any]:
         """Return the kind and the classes."""
         return {"kind": "binary", "classes": list(self.classes)}
-
-
-def _fit_platt_scaling(outputs: np.ndarray, soft_labels: np.ndarray) -> tuple[float, float]:
-    """Return the non-negative slope and the intercept for standardised `outputs` (n_scans, 1)."""
-    if np.mean(outputs[:, 0] * soft_labels) < 1e-5:  # the slope has the sign of this covariance
-        return 0.0, logit(soft_labels.mean())
-    # Newton's method. For two parameters, scikit-learn's overhead is many times the arithmetic.
-    design = np.column_stack([outputs, np.ones(len(outputs))])
-    coef = np.array([0.0, logit(soft_labels.mean())])
-
-    def compute_loss(values: np.ndarray) -> float:
-        return np.sum(np.logaddexp(0, design @ values) - soft_labels * (design @ values))
-
-    for _ in range(_MAX_NEWTON_STEPS):
-        probabilities = expit(design @ coef)
-        hessian = design.T * (probabilities * (1 - probabilities)) @ design
-        step = np.linalg.solve(hessian, design.T @ (soft_labels - probabilities))
-        while compute_loss(coef + step) > compute_loss(coef) + 1e-9:
-            step /= 2
-        coef += step
-        if np.abs(step).max() < 1e-6:
-            break
-    return coef[0], coef[1]
-
-
-def _smooth_labels(y: np.ndarray) -> np.ndarray:
-    """Return Platt's soft labels (n_scans,), which keep the slope finite on separable classes."""
-    negative_count, positive_count = np.bincount(y, minlength=2)
-    return np.where(y == 1, (positive_count + 1) / (positive_count + 2), 1 / (negative_count + 2))

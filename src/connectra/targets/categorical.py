@@ -4,6 +4,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.optimize import minimize
+from sklearn.metrics import roc_auc_score
 
 from connectra.design.columns import encode_levels, find_column
 from connectra.targets.base import Target
@@ -44,6 +46,34 @@ class CategoricalTarget(Target):
         """Return `y`."""
         return y
 
+    def fit_calibration(self, outputs: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """Return the slope and intercepts that minimise `compute_tuning_loss` (Platt scaling)."""
+        mean, null_output = outputs.mean(axis=0, dtype=float), self.compute_null_output(y)
+        scale = np.std(outputs - mean)
+        if scale < 1e-9:
+            return np.r_[0, null_output]
+        standardized, soft_labels = (outputs - mean) / scale, self._smooth_labels(y)
+
+        def compute_loss_and_gradient(values: np.ndarray) -> tuple[float, np.ndarray]:
+            calibrated = self.apply_calibration(standardized, values)
+            errors = self.compute_predictions(calibrated).reshape(outputs.shape) - soft_labels
+            gradient = np.append(np.vdot(errors, standardized), errors.sum(axis=0))
+            return self.compute_tuning_loss(calibrated, y), gradient / len(y)
+
+        bounds = [(MIN_CALIBRATION_SLOPE, None), *[(None, None)] * self.output_size]
+        start = np.r_[1, null_output]
+        slope, *intercepts = minimize(compute_loss_and_gradient, start, jac=True, bounds=bounds).x
+        if self.output_size == 1 and slope <= MIN_CALIBRATION_SLOPE:
+            intercepts = list(null_output)  # centres the probabilities on the decision threshold
+        return np.r_[slope / scale, intercepts - slope / scale * mean]
+
+    def compute_pooled_metric(self, y: np.ndarray, predictions: np.ndarray) -> float:
+        """Return the AUC over all `predictions`; for more classes, the mean one-versus-rest AUC."""
+        if self.output_size == 1:
+            return roc_auc_score(y, predictions)
+        present = np.unique(y)
+        return roc_auc_score(self.build_response(y)[:, present], predictions[:, present])
+
     def compute_primary_interval(self, held_out: HeldOut, predictions: np.ndarray) -> Interval:
         """Return Wilson's interval for the AUC."""
         auc = self.estimate_primary_metric(held_out, predictions)
@@ -58,6 +88,11 @@ class CategoricalTarget(Target):
         index = pd.MultiIndex.from_product([names, names], names=["observed", "predicted"])
         counts = pd.Series(np.bincount(cells, minlength=size**2), index, name="count")
         return {"confusion": counts.reset_index()}
+
+    def _smooth_labels(self, y: np.ndarray) -> np.ndarray:
+        """Return Platt's soft labels, which keep the slope finite on separable classes."""
+        counts = np.bincount(y)[y, None]
+        return (counts * self.build_response(y) + 1) / (counts + len(self.classes))
 
     def _decide_classes(self, held_out: HeldOut, predictions: np.ndarray) -> np.ndarray:
         return self.encode_values(self.decide_values(predictions, held_out.null_predictions))

@@ -5,12 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from scipy.optimize import minimize
 from scipy.special import log_softmax, softmax
-from sklearn.metrics import roc_auc_score
 
 from connectra.results.schema.supervised import name_class_auc_columns
-from connectra.targets.categorical import MIN_CALIBRATION_SLOPE, CategoricalTarget
+from connectra.targets.categorical import CategoricalTarget
 from connectra.targets.class_metrics import compute_balancing_weights, estimate_auc
 from connectra.targets.estimates import (
     Estimate,
@@ -66,29 +64,6 @@ class MulticlassTarget(CategoricalTarget):
         """Return the cross-entropy per scan."""
         return -(response * outputs.log_softmax(-1)).sum(-1)
 
-    def fit_calibration(self, outputs: np.ndarray, y: np.ndarray) -> np.ndarray:
-        """Return the inverse temperature and one intercept per class."""
-        mean = outputs.mean(axis=0, dtype=float)
-        scale = np.std(outputs - mean)
-        if scale < 1e-9:
-            return np.r_[0, self.compute_null_output(y)]
-        standardized, soft_labels = (outputs - mean) / scale, self._smooth_labels(y)
-
-        def compute_loss_and_gradient(values: np.ndarray) -> tuple[float, np.ndarray]:
-            log_probabilities = log_softmax(self.apply_calibration(standardized, values), axis=1)
-            errors = np.exp(log_probabilities) - soft_labels
-            gradient = np.append(np.vdot(errors, standardized), errors.sum(axis=0))
-            return -np.vdot(soft_labels, log_probabilities) / len(y), gradient / len(y)
-
-        parameters = minimize(
-            compute_loss_and_gradient,
-            np.r_[1, self.compute_null_output(y)],
-            jac=True,
-            bounds=[(MIN_CALIBRATION_SLOPE, None), *[(None, None)] * self.output_size],
-        ).x
-        slope = parameters[0] / scale
-        return np.r_[slope, parameters[1:] - slope * mean]
-
     def compute_predictions(self, outputs: np.ndarray) -> np.ndarray:
         """Return the class probabilities (n_scans, n_classes)."""
         return softmax(outputs, axis=1)
@@ -104,11 +79,6 @@ class MulticlassTarget(CategoricalTarget):
     def estimate_primary_metric(self, held_out: HeldOut, predictions: np.ndarray) -> Estimate:
         """Return the mean one-versus-rest AUC within folds and blocks."""
         return average_estimates(self._estimate_class_aucs(held_out, predictions))
-
-    def compute_pooled_metric(self, y: np.ndarray, predictions: np.ndarray) -> float:
-        """Return the mean one-versus-rest AUC over all `predictions`."""
-        present = np.unique(y)
-        return roc_auc_score(self.build_response(y)[:, present], predictions[:, present])
 
     def compute_metrics(self, held_out: HeldOut, predictions: np.ndarray) -> dict[str, Interval]:
         """Return `auc`, `balanced_accuracy`, `brier` and the AUC of each class."""
@@ -138,11 +108,6 @@ class MulticlassTarget(CategoricalTarget):
     def to_json(self) -> dict[str, Any]:
         """Return the kind and the classes."""
         return {"kind": "multiclass", "classes": list(self.classes)}
-
-    def _smooth_labels(self, y: np.ndarray) -> np.ndarray:
-        response = self.build_response(y)
-        counts = response.sum(axis=0)[y, None]
-        return (counts * response + 1) / (counts + self.output_size)
 
     def _estimate_class_aucs(self, held_out: HeldOut, predictions: np.ndarray) -> list[Estimate]:
         return [

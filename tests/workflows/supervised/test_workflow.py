@@ -6,8 +6,9 @@ import pytest
 
 from connectra import BrainGNN, Cohort, InputError, classify, load_result
 from connectra.data.provenance import Provenance
-from connectra.evaluation.splits import Labels, make_folds
+from connectra.evaluation.splits import make_folds
 from connectra.simulate.cohorts import planted_cohort
+from connectra.targets.labels import Labels
 from connectra.workflows.supervised import fitting, resources, workflow
 from connectra.workflows.supervised.atlases import AtlasCohorts
 

@@ -12,10 +12,11 @@ from connectra._utils.text import format_truncated_list
 from connectra.data.exclusions import ExclusionCode
 from connectra.design.columns import match_level, parse_factor, unwrap_raw
 from connectra.design.target_columns import check_class_codes
-from connectra.evaluation.splits import MIN_TRAINING_UNITS, Labels
+from connectra.evaluation.splits import MIN_TRAINING_UNITS
 from connectra.exceptions import InputError
 from connectra.options import ClassificationOptions, Execution
 from connectra.targets.binary import BinaryTarget
+from connectra.targets.labels import Labels
 from connectra.targets.multiclass import MulticlassTarget
 from connectra.workflows.result import ClassificationResult
 from connectra.workflows.supervised.atlases import AtlasCohorts, Cohorts

@@ -10,10 +10,10 @@ from connectra._utils.option_structs import expose_options
 from connectra._utils.text import format_truncated_list
 from connectra.design.columns import unwrap_raw
 from connectra.design.target_columns import parse_numeric_target
-from connectra.evaluation.splits import Labels
 from connectra.exceptions import InputError
 from connectra.options import Execution, SupervisedOptions
 from connectra.targets.continuous import ContinuousTarget
+from connectra.targets.labels import Labels
 from connectra.workflows.result import DecodingResult
 from connectra.workflows.supervised.atlases import AtlasCohorts, Cohorts
 from connectra.workflows.supervised.holdout import prepare_holdout

@@ -15,13 +15,14 @@ from connectra.connectome.combat import ComBat
 from connectra.connectome.fisher import extract_lower_triangle
 from connectra.evaluation.confounds import Confounds
 from connectra.evaluation.fold_features import FoldFeatures
-from connectra.evaluation.splits import Fold, Labels
+from connectra.evaluation.splits import Fold
 from connectra.features.harmonization import select_arrays
 from connectra.features.scans import Scans
 from connectra.features.views import Views, fit_views
 from connectra.inference.view_tests import AtlasSignificance, TargetTest, ViewSignificance
 from connectra.models.registry import get_model
 from connectra.results.storage import SavedModel
+from connectra.targets.labels import Labels
 from connectra.workflows.supervised.atlases import list_atlas_values
 
 # One batch of models fills the GPU. The other threads fit the baselines of finished batches.

@@ -18,13 +18,13 @@ from connectra.design.columns import parse_factor, parse_variable
 from connectra.design.formula import iter_column_names
 from connectra.design.matrix import Design, DesignSpec, build_design, build_design_matrix
 from connectra.evaluation.confounds import Confounds, build_confound_matrix
-from connectra.evaluation.splits import Labels
 from connectra.exceptions import InputError
 from connectra.features.scans import Scans, prepare_scans
 from connectra.models.registry import NUISANCE_MODEL
 from connectra.options import SupervisedOptions
 from connectra.targets.base import Target
 from connectra.targets.continuous import ContinuousTarget
+from connectra.targets.labels import Labels
 from connectra.workflows.supervised.atlases import AtlasCohorts
 from connectra.workflows.supervised.blocks import (
     Blocks,

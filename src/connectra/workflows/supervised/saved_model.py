@@ -11,10 +11,10 @@ from connectra.connectome.estimation import REPAIRED_EIGENVALUE
 from connectra.data.cohort import Cohort
 from connectra.data.sites import match_site_labels
 from connectra.evaluation.confounds import ConfoundSummary, build_confound_matrix
-from connectra.evaluation.splits import get_site_offsets
 from connectra.exceptions import CORRUPT_MODEL_MESSAGE, InputError
 from connectra.results.storage import SavedModel
 from connectra.targets.base import Target
+from connectra.targets.labels import get_site_offsets
 from connectra.targets.parsing import parse_target
 from connectra.workflows.supervised.atlases import AtlasCohorts
 from connectra.workflows.supervised.fingerprints import build_fingerprint_tensors

@@ -15,10 +15,11 @@ from connectra.evaluation.interpretation import (
 )
 from connectra.evaluation.metrics import Predictions, collect_held_out
 from connectra.evaluation.residuals import build_residual_columns, fit_residual_correction
-from connectra.evaluation.splits import Fold, Labels
+from connectra.evaluation.splits import Fold
 from connectra.inference.view_tests import FLIP_COUNT, TargetTest, ViewSignificance
 from connectra.targets.categorical import CategoricalTarget
 from connectra.targets.estimates import HeldOut
+from connectra.targets.labels import Labels
 from connectra.workflows.demographics import describe_sample, read_design_variables
 from connectra.workflows.supervised.fitting import Dataset, FoldOutput
 from connectra.workflows.supervised.sample import SupervisedSample

@@ -21,17 +21,12 @@ from connectra.evaluation.metrics import (
     score_models,
 )
 from connectra.evaluation.residuals import fit_residual_correction
-from connectra.evaluation.splits import (
-    Fold,
-    Labels,
-    make_folds,
-    make_holdout_fold,
-    name_error_reference,
-)
+from connectra.evaluation.splits import Fold, make_folds, make_holdout_fold, name_error_reference
 from connectra.exceptions import InputError
 from connectra.features.amplitudes import describe_zscored_scans
 from connectra.models.registry import HEADLINE_MODEL, NUISANCE_MODEL, get_model, list_models
 from connectra.options import Execution
+from connectra.targets.labels import Labels
 from connectra.workflows.result import AnalysisT, build_result
 from connectra.workflows.supervised.fitting import Dataset, FinalModel, FoldOutput, fit_folds
 from connectra.workflows.supervised.notes import iter_notes
