@@ -152,7 +152,7 @@ def test_corrupt_model_is_reported(model_directory, file, damage, tmp_path, caps
 
 def test_classifier_requires_data_argument(model_directory, tmp_path, capsys):
     assert run_command(["predict", str(model_directory), "-o", str(tmp_path)]) == 2
-    assert "Give them as DATA" in capsys.readouterr().err
+    assert "Pass them as DATA" in capsys.readouterr().err
 
 
 def test_decision_threshold_is_training_prevalence():

@@ -36,7 +36,7 @@ def predict(
     with open_output_directory(output, overwrite, "predictions") as directory:
         if saved_model.config["kind"] == "braingnn":
             if data is None:
-                raise InputError(f"{model} predicts from scans. Give them as DATA, after MODEL.")
+                raise InputError(f"{model} predicts from scans. Pass them as DATA, after MODEL.")
             from connectra.workflows.supervised.saved_model import parse_model_config
 
             names = [str(atlas.name) for atlas in parse_model_config(saved_model)[0].atlases]
@@ -45,7 +45,7 @@ def predict(
             new_data = read_atlas_cohorts(data, participants, loader_options, jobs)
         elif not participants or data is not None:
             raise InputError(
-                f"{model} predicts connectomes from covariates. Give --participants, and no DATA."
+                f"{model} predicts connectomes from covariates. Pass --participants, and no DATA."
             )
         else:
             from connectra.design.expressions import evaluate_condition

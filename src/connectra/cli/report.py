@@ -23,8 +23,8 @@ def report(
     result = load_result(directory)
     if not (isinstance(result, ReportedAnalysis) and result.has_report):
         raise InputError(
-            f"{directory} holds the results of {result.kind}, which has no report. "
-            "Give the output directory of regress, classify or decode, or of a scored predict."
+            f"{directory} contains the results of {result.kind}, which has no report. "
+            "Specify the output directory of regress, classify, decode or a scored predict."
         )
     with OutputDirectory(directory, overwrite=True) as output:
         write_report(cast(ReportedData, result), output.staging, pdf=pdf)

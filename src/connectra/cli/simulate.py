@@ -26,7 +26,7 @@ _study = partial(Option, rich_help_panel="Study")
 def simulate(
     *,
     output: options.Output,
-    subjects: Annotated[str, _design(metavar="N,...", help="Subjects per data set.")] = "250",
+    subjects: Annotated[str, _design(metavar="N,...", help="Participants per data set.")] = "250",
     rho: Annotated[
         str | None,
         _design(metavar="R,...", help="Correlation of neighbouring edges (default: 0.5)."),
@@ -44,7 +44,7 @@ def simulate(
     signal: Annotated[
         str, _design(metavar="FACTOR,...", help="Multiplies the paper's effects.")
     ] = "1",
-    draws: Annotated[int, _design(metavar="N", help="Samples per subject's connectome.")] = 1000,
+    draws: Annotated[int, _design(metavar="N", help="Samples per connectome.")] = 1000,
     method: Annotated[
         str, _study(metavar="NAME,...", help="The methods to compare.")
     ] = "mssl,slope,lasso",
@@ -99,7 +99,7 @@ def _parse_values(name: str, text: str, parse: Callable[[str], Any], example: st
         return [parse(part) for part in text.split(",")]
     except ValueError:
         raise InputError(
-            f"--{name} is '{text}'. Give a value, or several with commas, as in {example}."
+            f"--{name} is '{text}'. Specify comma-separated values, as in {example}."
         ) from None
 
 

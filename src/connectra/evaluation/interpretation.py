@@ -19,7 +19,7 @@ def compute_sparsity(graphs: np.ndarray) -> np.ndarray:
 def build_region_table(regions: list[str], labels: Labels, indices: np.ndarray) -> pd.DataFrame:
     """Return the share of held-out scans for which pooling selected each region.
 
-    `indices` (n_predictions, n_selected) holds the selected regions of each row of `labels`.
+    `indices` (n_predictions, n_selected) contains the selected regions of each row of `labels`.
     """
     strata = labels.strata
     subsets = {"kept": indices} | {

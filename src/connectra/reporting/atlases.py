@@ -22,7 +22,7 @@ class AtlasPart:
         return rows if self.name is None else rows[rows["atlas"] == self.name]
 
     def select_significant_regions(self) -> pd.DataFrame:
-        """Return the significant regions, strongest first. A result of format 1 has none."""
+        """Return the significant regions, strongest first. None if they were not tested."""
         regions = self.select_rows("regions")
         if "p_fwer" not in regions:
             return regions.iloc[:0]

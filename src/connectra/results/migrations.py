@@ -15,6 +15,12 @@ from connectra.exceptions import InputError
 from connectra.results.json_files import FORMAT_VERSION, RUN_FILE, read_versioned
 
 StoredT = TypeVar("StoredT")
+_FORMAT_1_REGIONAL_MODEL = (
+    "The weights of each region were solved by ridge regression on the tangent map, matrix "
+    "logarithm and correlations of each scan and, for time series, its lag-1 covariances. The "
+    "graph was the softmax of those features scaled by the size of their weights; only the layers "
+    "above it were trained by gradient descent."
+)
 
 
 class StoredResult(NamedTuple):
@@ -44,13 +50,47 @@ def _record_earlier_methods(result: StoredResult) -> None:
     if kind == "regress":
         findings["estimated"] = "after"
     elif kind in ("classify", "decode"):
-        findings["resampling"] = "permutations"
+        findings |= _describe_earlier_prediction(result.run["options"], findings)
         if findings.get("scored_site_column") or findings.get("length_bin_count", 1) > 1:
             findings["error_reference"] = "block means"
     elif (scoring := findings.get("scoring")) and (
         scoring["site_column"] or scoring["length_bin_count"] > 1
     ):
         scoring["error_reference"] = "block means"
+
+
+def _describe_earlier_prediction(
+    options: dict[str, Any], findings: dict[str, Any]
+) -> dict[str, Any]:
+    """Return the sentences on the tests of formats 1 and 2, and on the model of format 1."""
+    level = "with the family-wise error rate held at 0.05"
+    if findings.get("views"):
+        scans = "the training scans" if options.get("holdout") else "all scans"
+        return {
+            "earlier_tests": f"Regions and connections were tested in the views of {scans}, not in "
+            "the trained weights: a region by the covariance of the target with its prediction "
+            "from the other scans, and a connection by its partial correlation with the target. "
+            f"The target was permuted among comparable scans, {level} over views and regions, or "
+            "views and connections (Westfall and Young, 1993)."
+        }
+    model = [_FORMAT_1_REGIONAL_MODEL] if options["architecture"] == "regional" else []
+    if count := options["max_epochs"]:
+        model.append(f"Training ran for at most {count:,} epoch{'s' * (count > 1)}.")
+    return {
+        "earlier_model": model,
+        "earlier_tests": "Held-out learned graphs, as log weights relative to each region's "
+        "median, were compared between the classes by permuting labels within folds, given any "
+        f"confounds and scan length, {level} (Westfall and Young, 1993).",
+    }
+
+
+def _add_atlases_and_target(model: StoredModel) -> None:
+    """Nest the two classes and the one atlas that a format 1 classifier has at the top level."""
+    config = model.config
+    if config.get("kind") == "braingnn" and "atlases" not in config:
+        config["atlases"] = [{key: config.get(key) for key in ("regions", "atlas")}]
+        classes = [config.get("negative"), config.get("positive")]
+        config["target"] = {"kind": "binary", "classes": classes}
 
 
 def _add_exclusion_codes(result: StoredResult) -> None:
@@ -108,6 +148,7 @@ RESULT_MIGRATIONS: list[tuple[int, Callable[[StoredResult], None]]] = [
 ]
 MODEL_MIGRATIONS: list[tuple[int, Callable[[StoredModel], None]]] = [
     (2, _add_shrinkage),
+    (3, _add_atlases_and_target),
 ]
 
 

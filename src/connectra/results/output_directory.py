@@ -53,7 +53,7 @@ class OutputDirectory:
 
     def __enter__(self) -> Self:
         if self.path.is_file():
-            raise InputError(f"{self.path} is a file. Give a directory for the output.")
+            raise InputError(f"{self.path} is a file. Specify an output directory.")
         self._work_directory.mkdir(parents=True, exist_ok=True)
         try:
             self._lock.acquire()

@@ -72,8 +72,8 @@ def test_leave_out_names_each_site_with_interval(study):
     ("values", "message"),
     [
         (7.0, r"is constant \(7.0\)"),
-        (np.arange(48) % 2, "holds classes .* Use classify"),
-        (["a", "b", "c"] * 16, "holds classes"),
+        (np.arange(48) % 2, "contains classes .* Use classify"),
+        (["a", "b", "c"] * 16, "contains classes"),
         (np.maximum(np.arange(48) - 45, 0), "2 subjects in the upper half"),
     ],
 )

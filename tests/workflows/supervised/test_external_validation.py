@@ -157,7 +157,7 @@ def test_atlases_are_reported_and_matched_by_name(study, tmp_path):
 def test_atlases_with_different_subjects_or_orders_raise(study):
     series, table = study.series["coarse"], study.table
     for rows, message in [
-        (slice(2, None), r"different subjects: atlas2 lacks 2 .* \(s000, s001\)"),
+        (slice(2, None), r"different scans: atlas2 lacks 2 .* \(s000, s001\)"),
         (slice(None, None, -1), "different orders"),
     ]:
         with pytest.raises(InputError, match=message):

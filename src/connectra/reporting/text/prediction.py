@@ -30,7 +30,7 @@ def summarize_findings(result: PredictionData) -> list[str]:
         f"{wording.describe_task()} ({wording.format_score(scores)}).",
         wording.describe_errors(scores),
         *describe_unscored_scans(wording, scores, scoring.scan_count),
-        "The scores are a validation only if no scan of these subjects was used for training.",
+        "The scores are a validation only if no scan of these participants was used for training.",
         summarize_sample(result, scoring.adjusted),
     ]
 

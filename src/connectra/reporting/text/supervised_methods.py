@@ -29,12 +29,6 @@ REGIONAL_MODEL = (
     "prediction loss (mirror descent with soft thresholds for the regions' weights, and Adam for "
     "the rest)"
 )
-FORMAT_1_REGIONAL_MODEL = (
-    "The weights of each region were solved by ridge regression on the tangent map, matrix "
-    "logarithm and correlations of each scan and, for time series, its lag-1 covariances. The "
-    "graph was the softmax of those features scaled by the size of their weights; only the layers "
-    "above it were trained by gradient descent."
-)
 
 
 def write_methods(result: SupervisedData) -> str:
@@ -61,7 +55,7 @@ def describe_scoring(wording: TargetWording, blocks: list[str]) -> Iterator[str]
             "The macro AUC is the mean area under the ROC curve of one class against the "
             f"rest{scope}."
         )
-    yield "The 95% confidence intervals treat subjects or their groups as the sample."
+    yield "The 95% confidence intervals treat participants or their groups as the sample."
 
 
 def list_blocks(site_column: str | None, length_bin_count: int) -> list[str]:
@@ -88,9 +82,8 @@ def _describe_model(result: SupervisedData) -> Iterator[str]:
     if findings.atlases:
         sizes = (f"{name} ({count:,} regions)" for name, count in findings.atlases.items())
         yield f"Every model read the atlases {format_list(sizes, None)} together."
-    if not findings.views:
-        if options.architecture == "regional":
-            yield FORMAT_1_REGIONAL_MODEL
+    if findings.earlier_model is not None:
+        yield from findings.earlier_model
         return
     views = format_list((VIEW_NAMES[view] for view in findings.views), None)
     yield (
@@ -125,8 +118,6 @@ def _describe_folds(result: SupervisedData) -> Iterator[str]:
     if options.validation_size:
         count = format_count(options.validation_size, "training scan")
         yield f"BrainGNN reserved {count} for validation."
-    if options.max_epochs and not findings.views:
-        yield f"Training ran for at most {format_count(options.max_epochs, 'epoch')}."
     if findings.cropped_length:
         yield f"Every scan was cropped to {findings.cropped_length:,} volumes."
     if options.harmonize:
@@ -163,29 +154,12 @@ def _describe_inference(result: SupervisedData) -> Iterator[str]:
             f"Residuals were corrected by linear regression on {options.target} and any confounds, "
             f"fitted to {source}."
         )
-    level = f"with the family-wise error rate held at {SIGNIFICANCE_LEVEL}"
-    if not findings.views:
-        yield (
-            "Held-out learned graphs, as log weights relative to each region's median, were "
-            "compared between the classes by permuting labels within folds, given any confounds "
-            f"and scan length, {level} (Westfall and Young, 1993)."
-        )
-        return
     scans = "the training scans" if options.holdout else "all scans"
-    if findings.resampling == "permutations":
-        method = (
-            "a region by the covariance of the target with its prediction from the other scans, "
-            "and a connection by its partial correlation with the target. The target was permuted "
-            "among comparable scans"
-        )
-    else:
-        method = (
-            "a connection by its score statistic given the confounds, and a region by the sum of "
-            "its connections' squared scores. The signs of the residual target were flipped for "
-            "whole participants or groups"
-        )
-    yield (
+    yield findings.earlier_tests or (
         f"Regions and connections were tested in the views of {scans}, not in the trained "
-        f"weights: {method}, {level} over views and regions, or views and connections (Westfall "
-        "and Young, 1993)."
+        "weights: a connection by its score statistic given the confounds, and a region by the sum "
+        "of its connections' squared scores. The signs of the residual target were flipped for "
+        "whole participants or groups, with the family-wise error rate held at "
+        f"{SIGNIFICANCE_LEVEL} over views and regions, or views and connections (Westfall and "
+        "Young, 1993)."
     )

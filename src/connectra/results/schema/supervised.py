@@ -30,13 +30,14 @@ class SupervisedFindings(Struct, frozen=True, kw_only=True):
     significant_folds: list[str] | None = None
     holdout_count: int = 0  # scans that `holdout` selected
     atlases: dict[str, int] = {}  # the region count by atlas name; empty for one atlas
-    resampling: str = "sign flips"  # of the tests of regions and edges
+    # A migration sets these to the sentences on methods that have since been replaced.
+    earlier_model: list[str] | None = None
+    earlier_tests: str | None = None
     # What `r2` is relative to: "mean", "site means", "some site means", or "block means" if `mae`
     # and `r2` omit each block's mean error.
     error_reference: str = "mean"
     splines: list[str] = []  # the terms of `adjusted` that are splines
-    # Empty in format 1, which had no views, another regional model and no test of regions.
-    views: list[str] = []
+    views: list[str] = []  # empty if the regions were not tested
     view_shares: dict[str, float] = {}  # of the saved regional model's prediction
     epoch_count: int | None = None  # of the saved model
 

@@ -170,7 +170,7 @@ def _check_quality_exclusions(
     failed = set(exclusions["name"][exclusions["code"].isin(QUALITY_CODES)])
     if absent := [scan_id for scan_id in ids if scan_id not in failed]:
         raise InputError(
-            f"The atlases have different subjects: {other_name} lacks {len(absent):,} of the scans "
+            f"The atlases have different scans: {other_name} lacks {len(absent):,} of the scans "
             f"of {name} ({format_truncated_list(absent)}). Add those scans, or exclude them from "
             "every atlas with `where`.",
             "where",

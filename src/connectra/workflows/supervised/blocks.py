@@ -51,6 +51,6 @@ def find_validation_blocks(
     if control is None:
         raise InputError(
             "The lengths of the validation scans almost determine their target, so a score could "
-            "reflect length alone. Give scans of similar length."
+            "reflect length alone. Pass scans of similar length."
         )
     return Blocks(control.blocks, name if np.ptp(codes) else None, control.bin_count)

@@ -113,7 +113,7 @@ def _select_classes(
         )
     if negative == positive:
         raise InputError(
-            f"`positive` and `negative` are both '{positive}'. Give two different classes.",
+            f"`positive` and `negative` are both '{positive}'. Specify two classes.",
             *("positive", "negative"),
         )
     return negative, positive

@@ -59,8 +59,8 @@ def _check_continuous(values: pd.Series, column: str) -> None:
         raise InputError(f"Column '{column}' {content}. Set `target` to another.", "target")
     if len(levels) == 2 or not pd.api.types.is_numeric_dtype(values):
         raise InputError(
-            f"Column '{column}' holds classes ({format_truncated_list(levels)}). Use classify, or "
-            "set `target` to a numeric column with three or more values.",
+            f"Column '{column}' contains classes ({format_truncated_list(levels)}). Use classify, "
+            "or set `target` to a numeric column with three or more values.",
             "target",
         )
 

@@ -72,7 +72,7 @@ def build_fingerprint_tensors(
 def find_training_scans(correlations: np.ndarray, tensors: dict[str, np.ndarray]) -> np.ndarray:
     """Return the mask (n_scans,) of the training scans and other scans of their participants."""
     is_training = np.zeros(len(correlations), dtype=bool)
-    if TENSOR_KEY in tensors:  # format 1 has none
+    if TENSOR_KEY in tensors:
         is_training = _find_copies(compute_fingerprints(correlations), tensors[TENSOR_KEY])
     rows = np.flatnonzero(~is_training)
     if len(rows) and all(key in tensors for key in SIGNATURE_KEYS):

@@ -78,7 +78,7 @@ def choose_length_control(
         raise InputError(
             f"The scan lengths (`volumes`: {lengths.min():,} to {lengths.max():,}) almost "
             "determine the target, so a model could predict it from the noise in the matrices. "
-            "Give the time series, which are then cropped, or matrices from scans of equal length.",
+            "Pass the time series, which are then cropped, or matrices from scans of equal length.",
             "volumes",
         )
     return LengthControl(site_codes, cropped_length=int(lengths.min()))

@@ -44,7 +44,7 @@ def predict_targets(
     require_memory(
         40 * len(cohort) * sum(count**2 for count in region_counts),
         f"Predicting from {len(cohort):,} scans",
-        "Give fewer scans.",
+        "Pass fewer scans.",
     )
     confounds, sites = build_confounds(cohort, config), None
     if config.harmonized_column is not None:

@@ -35,7 +35,7 @@ def plan_resources(
     scan_count, region_counts = len(cohorts.first), [len(cohort.regions) for cohort in atlases]
     entry_count = sum(count**2 for count in region_counts)
     batch_size, uses_gpu = 1, resolve_device(estimator.device).type == "cuda"
-    if uses_gpu:  # every thread holds the views of one fold on the device
+    if uses_gpu:  # every thread stores the views of one fold on the device
         core_count = min(core_count, get_model_capacity("regional", estimator.device, scans))
     if uses_gpu and estimator.architecture == "paper":
         # A power of two, so that a small change in free memory does not invalidate checkpoints.

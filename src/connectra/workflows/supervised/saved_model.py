@@ -33,7 +33,7 @@ class AtlasConfig(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True)
 
 
 class ModelConfig(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """The contents of model.json. The defaults describe models of format 1."""
+    """The contents of model.json."""
 
     kind: str
     atlases: list[AtlasConfig]
@@ -42,7 +42,7 @@ class ModelConfig(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True)
     null_prediction: float | list[float] = 0.5  # the training mean or class proportions
     site_offsets: dict[str, float] = {}  # added to the predictions of a continuous target
     residual_correction: list[float] | None = None  # of a continuous target
-    recipe: list[dict[str, Any]]  # the design specification of the adjustment formula
+    design_spec: list[dict[str, Any]] = msgspec.field(name="recipe")  # of the adjustment formula
     groups_option: str | None = None
     site_option: str | None = None
     site_column: str | None = None
@@ -79,7 +79,7 @@ def build_saved_model(
         null_prediction=target.compute_null_prediction(sample.labels.y[rows]).tolist(),
         site_offsets=sample.labels.fit_site_offsets(rows),
         residual_correction=None if residual_correction is None else residual_correction.tolist(),
-        recipe=sample.design_spec,
+        design_spec=sample.design_spec,
         groups_option=options.groups,
         site_option=options.site,
         site_column=columns.site,
@@ -99,12 +99,8 @@ def build_saved_model(
 
 def parse_model_config(model: SavedModel) -> tuple[ModelConfig, Target]:
     """Return the validated configuration of `model`, and its target."""
-    values = model.config
-    if "atlases" not in values:  # format 1 has two classes, and one atlas at the top level
-        classes = [values.get("negative"), values.get("positive")]
-        values = values | {"atlases": [values], "target": {"kind": "binary", "classes": classes}}
     try:
-        config = msgspec.convert(values, ModelConfig)
+        config = msgspec.convert(model.config, ModelConfig)
         return config, parse_target(config.target)
     except (msgspec.ValidationError, ValueError):
         raise InputError(CORRUPT_MODEL_MESSAGE) from None
@@ -157,7 +153,7 @@ def build_new_covariates(table: pd.DataFrame, config: ModelConfig) -> np.ndarray
         match_sites(table, config),
         config.confounds.sites if config.confounds else [],
     )
-    return build_covariates(config.recipe, table, config.site_column, sites, site_names)
+    return build_covariates(config.design_spec, table, config.site_column, sites, site_names)
 
 
 def build_confounds(cohort: Cohort, config: ModelConfig) -> np.ndarray:
@@ -173,7 +169,7 @@ def build_confounds(cohort: Cohort, config: ModelConfig) -> np.ndarray:
         matrix = build_confound_matrix(covariates, sites, summary.sites, lengths)
         return summary.adapt_matrix(matrix, sites)
     except InputError as error:
-        terms = format_truncated_list([":".join(term) for term in config.recipe], 10)
+        terms = format_truncated_list([":".join(term) for term in config.design_spec], 10)
         raise InputError(
             f"The model was adjusted for {terms}, and needs them in `participants`. {error}",
             *("participants", *error.parameters),
@@ -197,7 +193,7 @@ def _rename_regions(cohort: Cohort, config: AtlasConfig) -> Cohort:
     if len(unknown) > max_unknown or (is_unnamed and len(regions) != len(atlas)):
         raise InputError(
             f"The scans have {len(regions)} regions ({format_truncated_list(unknown or regions)}), "
-            f"and the model's atlas has {len(atlas)} ({format_truncated_list(atlas)}). Give scans "
+            f"and the model's atlas has {len(atlas)} ({format_truncated_list(atlas)}). Pass scans "
             "from the model's atlas, or name their regions with `regions`.",
             "regions",
         )

@@ -120,7 +120,7 @@ def _read_target(
         return codes >= 0, codes[codes >= 0]
     values = parse_numeric_target(table, column)
     if not pd.api.types.is_numeric_dtype(values):
-        raise InputError(f"Column '{column}' holds text, and the model predicts a number.")
+        raise InputError(f"Column '{column}' contains text, and the model predicts a number.")
     return values.notna().to_numpy(), values.dropna().to_numpy()
 
 
@@ -181,11 +181,11 @@ def _score_scans(
         folds=np.zeros_like(rows),
         blocks=blocks.codes,
         null_predictions=np.array([config.null_prediction] * len(y)) + get_offsets(table, config),
-        confounds=build_new_covariates(table, config) if config.recipe else None,
+        confounds=build_new_covariates(table, config) if config.design_spec else None,
     )
     if not held_out.is_scorable:
         raise InputError(
-            f"Too few subjects with different values of '{column}' share a site and a scan length."
+            f"Too few participants with distinct values of '{column}' share a site and a length."
         )
     if np.ptp(blocks.codes):
         validation.columns["block"] = blocks.codes
@@ -199,7 +199,7 @@ def _score_scans(
         scan_count=len(y),
         groups=None if groups is None else len(np.unique(groups)),
         group_column=group_column,
-        adjusted=[":".join(term) for term in config.recipe],
+        adjusted=[":".join(term) for term in config.design_spec],
         site_column=blocks.site_column,
         length_bin_count=blocks.length_bin_count,
         error_reference=name_error_reference(

@@ -132,8 +132,8 @@ def _check_scored_scans(sample: SupervisedSample, folds: list[Fold]) -> None:
         return
     parameter = "holdout" if sample.options.holdout else "folds"
     raise InputError(
-        f"Fewer than 2 held-out subjects of {target.describe_stratum(int(counts.argmin()))} share "
-        "a fold, site and scan length with another value of the target (site column: "
+        f"Fewer than 2 held-out participants of {target.describe_stratum(int(counts.argmin()))} "
+        "share a fold, site and scan length with another value of the target (site column: "
         f"{sample.scored_blocks.site_column}), so no score can be estimated. Change `{parameter}`, "
         "set `site` to another column, or set `site=none` to ignore sites.",
         *(parameter, "site"),
