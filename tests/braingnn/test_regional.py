@@ -8,11 +8,10 @@ from sklearn.metrics import roc_auc_score
 
 from connectra import BrainGNN
 from connectra.braingnn import regional
-from connectra.braingnn.regional_optimizers import (
+from connectra.braingnn.mirror_descent import (
     LOW_RANK_GAIN,
     LOW_RANK_THRESHOLD,
     SPARSE_WEIGHT,
-    Adam,
     MirrorDescent,
 )
 from connectra.simulate.cohorts import planted_cohort, simulate_subtypes
@@ -144,16 +143,6 @@ def test_fit_finds_weak_effect_on_a_subnetwork():
     truth = planted_cohort("coupling", n_subjects=392, strength=0.27, seed=7)
     model = BrainGNN(validation_size=8).fit(truth.series[:192], truth.labels[:192])
     assert roc_auc_score(truth.labels[192:], model.decision_function(truth.series[192:])) > 0.93
-
-
-def test_adam_equals_the_pytorch_optimizer():
-    actual, expected = (torch.linspace(-1, 1, 5).requires_grad_() for _ in range(2))
-    optimizer, reference = Adam([actual]), torch.optim.Adam([expected], lr=0.1)
-    for _ in range(3):
-        actual.grad, expected.grad = actual.detach() ** 3, expected.detach() ** 3
-        optimizer.step(0.1)
-        reference.step()
-    torch.testing.assert_close(actual, expected)
 
 
 def test_fit_leaves_the_global_generator_unchanged():

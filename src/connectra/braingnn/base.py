@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 from connectra._utils.device import resolve_device
 from connectra._utils.random_streams import create_replicate_rng
 from connectra._utils.validation import parse_column
-from connectra.braingnn import paper_model, regional_training
+from connectra.braingnn import paper_model, sparse_linear
 from connectra.braingnn.encoder import MIN_LENGTH
 from connectra.braingnn.model import Model, ModelOutput
 from connectra.braingnn.paper_model import TrainingSet, fit_paper_models
@@ -27,7 +27,7 @@ from connectra.targets.base import Target
 from connectra.targets.labels import Labels
 
 MIN_UNITS_PER_STRATUM = 2  # one to hold out and one to fit to
-SCHEDULES = {"regional": regional_training.DEFAULT_SCHEDULE, "paper": paper_model.DEFAULT_SCHEDULE}
+SCHEDULES = {"regional": sparse_linear.DEFAULT_SCHEDULE, "paper": paper_model.DEFAULT_SCHEDULE}
 
 
 class Explanation(NamedTuple):

@@ -1,4 +1,4 @@
-"""The regional architecture: attention, a directed graph, gated layers, pooling and readout."""
+"""The regional architecture: a graph, gated layers and pooling on `sparse_linear`'s weights."""
 
 from collections.abc import Sequence
 from typing import cast
@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from connectra.braingnn.layers import POOLING_RATIOS, NetworkOutput, select_top_k
+from connectra.braingnn.sparse_linear import InputWeights, ViewShapes
 from connectra.features.views import AtlasViews
 
 MAGNITUDE_FEATURES = 3  # node features besides one per output
@@ -33,10 +34,7 @@ class RegionalNet(nn.Module):
     """
 
     def __init__(
-        self,
-        view_shapes: list[dict[str, tuple[int, ...]]],
-        output_size: int,
-        generator: torch.Generator,
+        self, view_shapes: list[ViewShapes], output_size: int, generator: torch.Generator
     ) -> None:
         super().__init__()
         width = output_size + MAGNITUDE_FEATURES
@@ -84,18 +82,12 @@ class RegionalNet(nn.Module):
         )
 
 
-class RegionalAttention(nn.Module):
-    """Attention over the time axis for one atlas, with one head per view.
+class RegionalAttention(InputWeights):
+    """The node features and the attention graph of one atlas."""
 
-    ``weights[view][a]``, of shape (width, n_columns), maps row a of a view to region a's features.
-    """
-
-    def __init__(self, view_shapes: dict[str, tuple[int, ...]], width: int) -> None:
-        super().__init__()
-        self.weights = nn.ParameterDict()
-        for name, (region_count, column_count) in view_shapes.items():
-            self.weights[name] = torch.zeros(region_count, width, column_count)
-        self.gain = nn.Parameter(torch.full((region_count, 1), INITIAL_GRAPH_GAIN))
+    def __init__(self, view_shapes: ViewShapes, width: int) -> None:
+        super().__init__(view_shapes, width)
+        self.gain = nn.Parameter(torch.full((view_shapes["tangent"][0], 1), INITIAL_GRAPH_GAIN))
 
     def forward(self, views: AtlasViews) -> tuple[Tensor, Tensor, Tensor]:
         """Return the nodes, the graph and each region's salience, the z-score of its weight norm.

@@ -10,15 +10,18 @@ from torch import Tensor, nn
 from connectra._utils.parallel import limit_native_threads
 from connectra.braingnn.model import Model, ModelOutput, convert_outputs, load_network
 from connectra.braingnn.regional import RegionalNet
-from connectra.braingnn.regional_training import train_regional_network
-from connectra.braingnn.training import BATCH_SIZE, Schedule
+from connectra.braingnn.sparse_linear import (
+    compute_outputs,
+    iter_calibration_folds,
+    iter_view_batches,
+    train_network,
+)
+from connectra.braingnn.training import Schedule
 from connectra.features.amplitudes import check_amplitudes
 from connectra.features.scans import AtlasLayout, Scans
 from connectra.features.views import Views, ViewTransformer
 from connectra.targets.labels import Labels
 
-CALIBRATION_FOLDS = 3
-CALIBRATION_SCANS = 150  # held-out scans that suffice; a large cohort needs only one fold
 SHARE_PREFIX = "share."
 
 
@@ -62,29 +65,26 @@ def fit_regional_model(
 ) -> RegionalModel:
     """Train the neural network on `views`, and calibrate it on held-out outputs.
 
-    A network fits its training scans almost exactly, so their outputs cannot calibrate it. The
+    It fits its training scans almost exactly, so their outputs cannot calibrate it. The
     calibration uses `validation_size` scans that it is not trained on or, if that is 0, auxiliary
-    networks that are each trained without one fold.
+    models that are each trained without one fold.
     """
+
+    def fit_without(is_held_out: np.ndarray) -> RegionalNet:
+        rows = np.flatnonzero(~is_held_out)
+        return train_network(RegionalNet, views, labels, rows, schedule, rng)
+
     is_validation = labels.split_validation(validation_size or 0, rng)
-    network = train_regional_network(views, labels, np.flatnonzero(~is_validation), schedule, rng)
-    row_sets, results = [], []
+    network = fit_without(is_validation)
     if labels.covers_strata(is_validation):
-        row_sets.append(np.flatnonzero(is_validation))
-        results += _evaluate_rows(network, views, row_sets[-1])
+        results = [_evaluate_held_out(network, views, is_validation)]
     else:
-        for is_held_out in labels.split_folds(CALIBRATION_FOLDS, rng):
-            training_rows = np.flatnonzero(~is_held_out)
-            auxiliary = train_regional_network(views, labels, training_rows, schedule, rng)
-            row_sets.append(np.flatnonzero(is_held_out))
-            results += _evaluate_rows(auxiliary, views, row_sets[-1])
-            if len(row_sets[-1]) >= CALIBRATION_SCANS and labels.covers_strata(is_held_out):
-                break
-    outputs, contributions = map(np.concatenate, zip(*results, strict=True))
-    y = labels.y[np.concatenate(row_sets)]
+        masks = iter_calibration_folds(labels, rng)
+        results = [_evaluate_held_out(fit_without(mask), views, mask) for mask in masks]
+    rows, outputs, contributions = map(np.concatenate, zip(*results, strict=True))
     names = [name for atlas in views.atlases for name in atlas]
     arrays = _compute_view_shares(contributions, names)
-    arrays["calibration"] = labels.target.fit_calibration(outputs, y)
+    arrays["calibration"] = labels.target.fit_calibration(outputs, labels.y[rows])
     transformer, confound_count = views.transformer, views.confounds.shape[1]
     return RegionalModel(
         network.cpu(), arrays, transformer.layouts, confound_count, schedule.epochs, transformer
@@ -113,21 +113,19 @@ def _run_on_views(
 
 
 @torch.no_grad()
-def _evaluate_rows(
-    network: RegionalNet, views: Views, rows: np.ndarray
-) -> list[tuple[np.ndarray, np.ndarray]]:
-    """Return each batch's outputs and contributions (n_scans, n_views, width) to the mean node."""
-    results = []
-    for start in range(0, len(rows), BATCH_SIZE):
-        batch = views.take_batch(rows[start : start + BATCH_SIZE])
-        contributions = [
+def _evaluate_held_out(
+    network: RegionalNet, views: Views, is_held_out: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the rows, outputs and contributions (n_rows, n_views, width) to the mean node."""
+    rows, contributions = np.flatnonzero(is_held_out), []
+    for batch in iter_view_batches(views, rows):
+        by_view = [
             contribution.sum(1)
             for attention, atlas in zip(network.attention, batch, strict=True)
             for contribution in attention.embed_views(atlas).values()
         ]
-        outputs = network(batch).outputs
-        results.append((convert_outputs(outputs), convert_outputs(torch.stack(contributions, 1))))
-    return results
+        contributions.append(torch.stack(by_view, 1))
+    return rows, compute_outputs(network, views, rows), convert_outputs(torch.cat(contributions))
 
 
 def _compute_view_shares(contributions: np.ndarray, names: list[str]) -> dict[str, np.ndarray]:

@@ -5,7 +5,7 @@ learning rate and stopping epoch, so the result equals that of separate training
 """
 
 import copy
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -87,13 +87,18 @@ def train_networks(
         best_loss[improved], stale_epochs = loss[improved], np.where(improved, 0, stale_epochs + 1)
         best_weights[improved] = stack.weights[improved]
         optimizer.learning_rates[stale_epochs == PLATEAU_EPOCHS + 1] *= 0.1
-    if not best_weights.isfinite().all():
-        raise ConvergenceError("Training diverged: the neural network's weights are not finite.")
+    check_convergence(best_weights)
     for task, weights in zip(tasks, best_weights.cpu(), strict=True):
         nn.utils.vector_to_parameters(weights.clone(), task.network.parameters())
     stack.weights.copy_(best_weights)
     outputs = stack.compute_outputs([np.arange(len(task.response)) for task in tasks])
     return list(map(TrainingResult, epoch_counts.tolist(), outputs))
+
+
+def check_convergence(weights: Iterable[Tensor]) -> None:
+    """Raise `ConvergenceError` unless all `weights` are finite."""
+    if not all(weight.isfinite().all() for weight in weights):
+        raise ConvergenceError("Training diverged: the neural network's weights are not finite.")
 
 
 class NetworkStack:

@@ -1,12 +1,11 @@
-"""The optimisers of the regional architecture."""
+"""The optimiser of the input weights. `sparse_linear` gives its equation."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import cast
 
 import torch
 from torch import Tensor
-from torch.optim.adam import adam
 
 SPARSE_WEIGHT = 0.01  # kernel weight of one entry whose summed gradient exceeds the threshold
 MAX_SPARSE_WEIGHT = 0.1  # of all such entries together
@@ -55,32 +54,6 @@ class MirrorDescent:
         gains = _compute_excess(eigenvalues, LOW_RANK_THRESHOLD)
         gains *= LOW_RANK_GAIN * self._priors["tangent"]
         self._weights["tangent"].flatten(1).addmm_(eigenvectors * gains @ eigenvectors.T, rows)
-
-
-class Adam:
-    """PyTorch's Adam kernel. `torch.optim.Adam` imports the compiler, which takes a second."""
-
-    def __init__(self, parameters: Sequence[Tensor]) -> None:
-        self._parameters = list(parameters)
-        self._means = [torch.zeros_like(parameter) for parameter in parameters]
-        self._squares = [torch.zeros_like(parameter) for parameter in parameters]
-        self._step_counts = [parameter.new_zeros(()) for parameter in parameters]
-
-    @torch.no_grad()
-    def step(self, learning_rate: float) -> None:
-        """Update the parameters from their gradients."""
-        gradients = [cast(Tensor, parameter.grad) for parameter in self._parameters]
-        adam(
-            *(self._parameters, gradients, self._means, self._squares, [], self._step_counts),
-            fused=True,
-            amsgrad=False,
-            beta1=0.9,
-            beta2=0.999,
-            lr=learning_rate,
-            weight_decay=0,
-            eps=1e-8,
-            maximize=False,
-        )
 
 
 def _compute_excess(powers: Tensor, threshold_ratio: float) -> Tensor:
