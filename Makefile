@@ -5,15 +5,21 @@ else
 PYTHON ?= python3
 BIN := .venv/bin
 endif
-INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
-PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadgroup
+# Most installed modules are never imported, so Python compiles and caches each one on first import.
+INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt
+unexport PYTHONDONTWRITEBYTECODE
+# The workers occupy every core, so BLAS and PyTorch get one thread in each.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 \
+	--dist loadgroup --no-loadscope-reorder
 
-.PHONY: demo test coverage lint docs bench
+.PHONY: demo test pytest coverage lint docs bench
 
 demo: .venv/installed
 	$(BIN)/connectra demo -o demo --overwrite
 
-test: lint docs
+test: lint docs pytest
+
+pytest: .venv/installed-dev
 	$(PYTEST)
 
 coverage: .venv/installed-dev

@@ -4,7 +4,7 @@ import threading
 import numpy as np
 import psutil
 import pytest
-from threadpoolctl import threadpool_info
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from connectra import InputError
 from connectra._utils.checkpoints import Checkpoints
@@ -55,7 +55,9 @@ def test_map_preserves_order_for_any_job_count():
 
 
 def test_map_runs_items_concurrently_with_one_blas_thread():
-    for result in Runner(2).map(get_blas_thread_counts, None, range(2), label=""):
+    with threadpool_limits(2, user_api="blas"):
+        results = Runner(2).map(get_blas_thread_counts, None, range(2), label="")
+    for result in results:
         assert set(result["blas"]) <= {1}
 
 
