@@ -7,7 +7,7 @@ from sklearn.calibration import calibration_curve
 from sklearn.metrics import roc_curve
 
 from connectra.reporting.plotting import classification
-from connectra.reporting.text.targets import MODEL_NAMES, TargetWording
+from connectra.reporting.text.targets import TargetWording
 
 
 @pytest.mark.parametrize("column", ["fold", "block"])
@@ -34,7 +34,8 @@ def test_calibration_plots_frequency_against_probability():
     table = pd.DataFrame(
         {"participant_id": np.arange(20_000), "model": "braingnn", "trial": 1, "fold": 1}
     ).assign(probability=probability, label=(rng.random(20_000) < probability / 2).astype(int))
-    figure = classification.plot_curves(table, TargetWording("dx", ["a", "b"]), MODEL_NAMES)
+    wording = TargetWording("dx", ["a", "b"], None, [], "mean")
+    figure = classification.plot_curves(table, wording, {"braingnn": "BrainGNN"})
     x, y = figure.panels[-1].axes.lines[-1].get_data()
     np.testing.assert_allclose(x, np.linspace(0.05, 0.95, 10), atol=0.02)
     np.testing.assert_allclose(y, x / 2, atol=0.03)
