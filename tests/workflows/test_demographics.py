@@ -55,7 +55,6 @@ def test_exclusions_are_counted_by_display_name_and_site(tables):
 def test_three_means_are_compared_by_welchs_anova():
     values, levels = np.random.default_rng(0).normal(size=30), np.repeat([1, 2, 3], [6, 10, 14])
     values *= levels
-    pytest.importorskip("scipy", minversion="1.16")
     expected = stats.f_oneway(*np.split(values, [6, 16]), equal_var=False).pvalue
     actual = compute_association(pd.Series(values), pd.Series(levels, dtype="category"))
     assert actual == ("Welch's ANOVA", pytest.approx(expected))

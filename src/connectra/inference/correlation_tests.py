@@ -10,6 +10,7 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from scipy.stats import false_discovery_control
 
 from connectra._utils.parallel import Runner
 from connectra.connectome.fisher import build_symmetric_matrix, count_regions
@@ -24,7 +25,6 @@ from connectra.inference.intervals import (
 from connectra.inference.multiple_testing import (
     SIGNIFICANCE_LEVEL,
     compute_max_statistic_p,
-    compute_q_values,
 )
 from connectra.inference.partial_test import prepare_design
 from connectra.inference.random_effects import whiten_groups
@@ -198,7 +198,7 @@ def _test_responses(results: Sequence[FlipResult], fit: Estimates, family: range
         p_fwer = compute_max_statistic_p(np.max(maxima, axis=0), np.abs(t))
         histogram = ScoreHistogram(family)
         pooled = [compute_pooled_p(r.statistics[histogram], r.scores[span]) for r in results]
-        q = np.array([compute_q_values(p) for p in pooled])
+        q = false_discovery_control(pooled, axis=1)
     delta_r, margin = fit.estimate[:, span], fit.margin[:, span]
     effect_size = delta_r * compute_reciprocal(fit.residual_sd[span])
     return ResponseTests(delta_r, delta_r - margin, delta_r + margin, effect_size, t, p_fwer, q)

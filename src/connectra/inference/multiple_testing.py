@@ -1,4 +1,4 @@
-"""Family-wise p-values from the statistics of sign flips, and false discovery rates."""
+"""Family-wise p-values from the statistics of sign flips."""
 
 import numpy as np
 
@@ -20,13 +20,6 @@ def compute_max_statistic_p(maxima: np.ndarray, observed: np.ndarray) -> np.ndar
     Flip 0 is the data. Its maximum is taken from `observed`, so rounding cannot give p = 0.
     """
     return compute_tail_probability(np.append(observed.max(), maxima[1:]), observed)
-
-
-def compute_q_values(p: np.ndarray) -> np.ndarray:
-    """Return the Benjamini-Hochberg adjusted values of `p`, whose entries form one family."""
-    order, q = np.argsort(-p, axis=None), np.empty(p.size)
-    q[order] = np.minimum.accumulate(p.ravel()[order] * (p.size / np.arange(p.size, 0, -1)))
-    return q.reshape(p.shape)
 
 
 def compute_minimum_p(statistics: np.ndarray) -> np.ndarray:

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.stats import false_discovery_control
 
 from connectra._utils.parallel import Runner
 from connectra.exceptions import InputError
@@ -17,7 +18,6 @@ from connectra.inference.intervals import (
 from connectra.inference.multiple_testing import (
     compute_max_statistic_p,
     compute_minimum_p,
-    compute_q_values,
 )
 from connectra.inference.sign_flips import run_sign_flips
 from connectra.inference.statistics import (
@@ -139,9 +139,11 @@ def run_partial_test(
         p = compute_minimum_p(np.array([[null[s] for s in _TERM_STATISTICS] for null in by_term]))
         maxima = np.max([result.statistics[MaxScore()] for result in by_column], axis=0)
         p_fwer = compute_max_statistic_p(maxima, np.square([r.scores for r in by_column]))
-        pooled = [compute_pooled_p(r.statistics[ScoreHistogram()], r.scores) for r in by_column]
+        pooled = np.array(
+            [compute_pooled_p(r.statistics[ScoreHistogram()], r.scores) for r in by_column]
+        )
         for rows in np.array(list(terms))[:, None] == column_terms:
-            q[rows] = compute_q_values(np.compress(rows, pooled, axis=0))
+            q[rows] = false_discovery_control(pooled[rows], axis=None).reshape(-1, t.shape[1])
     low, high = fit.estimate - fit.margin, fit.estimate + fit.margin
     notes = _describe_unsupported_terms(column_terms, fit, grouping)
     return PartialTest(p, fit.estimate, low, high, t, p_fwer, q, notes)

@@ -4,7 +4,6 @@
 its findings and methods. Matplotlib is imported only to draw, so findings print without it.
 """
 
-import gc
 import html
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -71,23 +70,15 @@ def write_report(result: ReportedData, directory: Path, *, pdf: bool = False) ->
 
 
 def _draw_page(result: ReportedData) -> "Page":
-    # Matplotlib allocates many objects that stay referenced until the page is complete. Repeated
-    # garbage collection passes over them would take a fifth of the time.
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        from connectra.reporting.page import Page
-        from connectra.reporting.plotting.style import use_plot_style
-        from connectra.reporting.sections import prediction, regression, supervised
+    from connectra.reporting.page import Page
+    from connectra.reporting.plotting.style import use_plot_style
+    from connectra.reporting.sections import prediction, regression, supervised
 
-        with use_plot_style():
-            if isinstance(result, RegressionData):
-                report = regression.build_report(result)
-            elif isinstance(result, PredictionData):
-                report = prediction.build_report(result)
-            else:
-                report = supervised.build_report(result)
-            return Page(result, report, summarize_findings(result))
-    finally:
-        if was_enabled:
-            gc.enable()
+    with use_plot_style():
+        if isinstance(result, RegressionData):
+            report = regression.build_report(result)
+        elif isinstance(result, PredictionData):
+            report = prediction.build_report(result)
+        else:
+            report = supervised.build_report(result)
+        return Page(result, report, summarize_findings(result))

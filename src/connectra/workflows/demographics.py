@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import special  # Importing scipy.stats would add 0.4 s to every regression.
+from scipy import stats
 
 from connectra.data.cohort import Cohort
 from connectra.data.nuisance import (
@@ -43,7 +43,7 @@ def is_factor(values: pd.Series) -> bool:
 
 
 def read_variable(participants: pd.DataFrame, column: str) -> pd.Series:
-    """Return a column under its heading, as a factor if it holds text or two distinct values."""
+    """Return a column under its heading, as a factor if it contains text or two distinct values."""
     values = parse_variable(participants, column, check_codes=False)
     return parse_factor(participants, column) if values.nunique() == 2 else values
 
@@ -156,45 +156,26 @@ def compute_association(
     if len(table) < 3 or table.nunique().min() < 2:
         return Association()
     if not factors:
-        dof, r = len(table) - 2, table.corr("spearman").iloc[0, 1]
-        return Association("Spearman correlation", special.betainc(dof / 2, 0.5, max(1 - r**2, 0)))
-    if len(factors) == 2:
-        counts = pd.crosstab(table["first"].astype(str), table["second"].astype(str))
-        return _test_independence(counts.to_numpy())
-    return _compare_means(table.drop(columns=factors).iloc[:, 0], table[factors[0]])
-
-
-def _test_independence(counts: np.ndarray) -> Association:
-    """Apply Fisher's two-sided exact test to 2 x 2 `counts`, and Pearson's test to larger ones."""
-    row_sums, column_sums = counts.sum(axis=1), counts.sum(axis=0)
-    if counts.shape != (2, 2):
-        expected = np.outer(row_sums, column_sums) / counts.sum()
-        dof, statistic = expected[1:, 1:].size, np.sum((counts - expected) ** 2 / expected)
-        return Association("chi-squared test", special.chdtrc(dof, statistic))
-    # The cells of every table with these margins, as offsets from the observed table.
-    offsets = np.arange(-counts.diagonal().min(), min(counts[0, 1], counts[1, 0]) + 1)
-    cells = counts.ravel() + np.outer(offsets, [1, -1, -1, 1])
-    probabilities = special.softmax(-special.gammaln(cells + 1).sum(axis=1))
-    is_as_extreme = probabilities <= probabilities[offsets == 0] * (1 + 1e-9)
-    return Association("Fisher's exact test", min(probabilities[is_as_extreme].sum(), 1.0))
+        return Association("Spearman correlation", stats.spearmanr(table).pvalue)
+    if len(factors) == 1:
+        return _compare_means(table.drop(columns=factors).iloc[:, 0], table[factors[0]])
+    counts = pd.crosstab(table["first"].astype(str), table["second"].astype(str))
+    if counts.shape == (2, 2):
+        return Association("Fisher's exact test", stats.fisher_exact(counts).pvalue)
+    return Association("chi-squared test", stats.chi2_contingency(counts).pvalue)
 
 
 def _compare_means(values: pd.Series, factor: pd.Series) -> Association:
-    """Apply Welch's (1951) test, or Kruskal-Wallis if `values` is constant in a level."""
-    moments = values.groupby(factor, observed=True).agg(["size", "mean", "var"])
-    sizes, means, variances = moments[moments["var"] > 0].to_numpy(float).T
-    count = len(sizes)
-    if count < 2 or (moments["var"] == 0).any():
-        ranks = values.rank()
-        mean_ranks = ranks.groupby(factor, observed=True).transform("mean")
-        statistic = (len(ranks) - 1) * mean_ranks.var() / ranks.var()
-        return Association("Kruskal-Wallis test", special.chdtrc(len(moments) - 1, statistic))
-    weights = sizes / variances
-    between = weights @ (means - np.average(means, weights=weights)) ** 2 / (count - 1)
-    dof = (count**2 - 1) / (3 * np.sum((1 - weights / weights.sum()) ** 2 / (sizes - 1)))
-    statistic = between / (1 + 2 * (count - 2) / (3 * dof))
-    name = "Welch's t-test" if count == 2 else "Welch's ANOVA"
-    return Association(name, special.fdtrc(count - 1, dof, statistic))
+    """Apply Welch's test, or Kruskal-Wallis if `values` is constant in a level.
+
+    Welch's test omits the levels with one value, which have no variance.
+    """
+    samples = [sample for _, sample in values.groupby(factor, observed=True)]
+    replicated = [sample for sample in samples if len(sample) > 1]
+    if len(replicated) < 2 or any(sample.nunique() == 1 for sample in replicated):
+        return Association("Kruskal-Wallis test", stats.kruskal(*samples).pvalue)
+    name = "Welch's t-test" if len(replicated) == 2 else "Welch's ANOVA"
+    return Association(name, stats.f_oneway(*replicated, equal_var=False).pvalue)
 
 
 def _count_persons(persons: np.ndarray, group: pd.Series | None) -> Iterator[dict[str, Any]]:

@@ -20,7 +20,7 @@ def build_sections(result):
 def test_edge_matrix_is_grouped_by_network_and_has_only_significant_cells(make_regression):
     result = make_regression(10, has_coordinates=False)
     axes = build_sections(result)["Edges"][1].panels[0].axes
-    rows = {text.get_text(): round(text.get_position()[1]) for text in axes.texts[:10]}
+    rows = {text.get_text(): round(text.get_position()[1]) for text in axes.get_yticklabels()}
     assert sorted(rows, key=rows.get) == [f"Region {k}" for k in (1, 4, 7, 10, 2, 5, 8, 3, 6, 9)]
     image = axes.images[0]
     assert image.norm(0) == 0.5
@@ -78,7 +78,7 @@ def test_scan_plot_draws_each_level_in_the_row_of_its_label(make_regression):
     )
     (figure,) = plot_scan_values(result, list_effects(result), "mean")
     axes = figure.panels[0].axes
-    labels = {text.get_position()[1]: text.get_text() for text in axes.texts}
+    labels = {text.get_position()[1]: text.get_text() for text in axes.get_yticklabels()}
     assert [labels[round(y)] for y in axes.lines[0].get_ydata()] == list("baba")
     means = {
         labels[round(y.mean())]: x[0]

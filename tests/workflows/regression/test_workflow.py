@@ -144,7 +144,7 @@ rng = np.random.default_rng(0)
 table = pd.DataFrame({"age": rng.normal(size=30)})
 cohort = Cohort(series=list(rng.normal(size=(30, 50, 4))), participants=table)
 regress(cohort, "age", permutations=2, bootstraps=2, flips=19, jobs=1).summary()
-print(sorted({"torch", "sklearn", "scipy.stats", "formulaic"} & set(sys.modules)))
+print(sorted({"torch", "formulaic"} & set(sys.modules)))
 """
 
 

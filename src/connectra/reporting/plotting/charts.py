@@ -1,7 +1,6 @@
 """Heat maps and charts with one labelled row per item, whose labels never overlap."""
 
 import numpy as np
-from matplotlib.patches import Rectangle
 from numpy.typing import ArrayLike
 
 from connectra.reporting.plotting import style
@@ -21,11 +20,11 @@ def create_row_chart(
     height = len(labels) * max(min_row_height, 1.35 * get_label_height(labels))
     ylim, longest = (len(labels) - 0.5, -0.5), max(map(len, labels))
     panel = Panel(name, title, (max(136, 212 - 4.3 * longest), height), xlabel=xlabel, ylim=ylim)
-    panel.axes.yaxis.set_visible(False)
+    panel.axes.set_yticks(range(len(labels)), labels)
+    panel.axes.tick_params("y", length=0)
     panel.axes.locator_params("x", nbins=4)
     panel.axes.grid(axis="x")
     panel.axes.spines["left"].set_visible(False)
-    panel.label_rows(range(len(labels)), labels)
     return panel
 
 
@@ -66,8 +65,8 @@ def plot_heat_map(
     panel = Panel(name, title, (width, len(rows) * (get_label_height(rows) + 2)), scale)
     _draw_matrix(panel, values, scale, values.shape)
     _draw_dividers(panel, np.arange(1, len(rows)), np.arange(1, len(columns)), "white")
-    panel.label_rows(range(len(rows)), rows)
-    panel.label_columns(range(len(columns)), columns)
+    panel.axes.set_yticks(range(len(rows)), rows)
+    _label_columns(panel, np.arange(len(columns)), columns)
     return panel
 
 
@@ -101,8 +100,8 @@ def plot_square_matrix(
     _draw_matrix(panel, matrix, scale, (size, size))
     if len(starts) < size:
         _draw_dividers(panel, starts[1:], starts[1:], style.GREY)
-    panel.label_rows(centers[shown], [names[index] for index in shown])
-    panel.label_columns(centers[shown], [names[index] for index in shown])
+    panel.axes.set_yticks(centers[shown], [names[index] for index in shown])
+    _label_columns(panel, centers[shown], [names[index] for index in shown])
     return panel
 
 
@@ -131,9 +130,14 @@ def _draw_matrix(
     extent = (-0.5, shape[1] - 0.5, shape[0] - 0.5, -0.5)
     panel.axes.imshow(values, scale.cmap, scale.norm, aspect="auto", extent=extent)
     panel.axes.set_autoscale_on(False)
-    panel.axes.set_axis_off()
-    frame = Rectangle((-0.5, -0.5), shape[1], shape[0], fill=False, ec=style.LIGHT_GREY, lw=1.2)
-    panel.axes.add_artist(frame)
+    panel.axes.tick_params(length=0)
+    panel.axes.spines[:].set(visible=True, color=style.LIGHT_GREY)
+
+
+def _label_columns(panel: Panel, positions: np.ndarray, labels: list[str]) -> None:
+    """Set the ticks of the x axis. Their `labels` are rotated if they could overlap."""
+    is_rotated = len(labels) > 1 and max(map(len, labels)) > 1
+    panel.axes.set_xticks(positions, labels, rotation=90 if is_rotated else 0)
 
 
 def _draw_dividers(panel: Panel, rows: np.ndarray, columns: np.ndarray, color: str) -> None:

@@ -5,17 +5,14 @@ The page puts panels side by side on a laptop and stacks them on a phone.
 
 import io
 import textwrap
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 from matplotlib.artist import Artist
-from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.lines import Line2D
-from matplotlib.text import Text
 from matplotlib.ticker import Formatter
 
 from connectra.reporting.plotting.style import ColorScale, shorten_label
@@ -70,27 +67,6 @@ class Panel:
         """Add a legend entry for a line or marker with the `Line2D` properties `style`."""
         self.legend_handles.append(Line2D([], [], label=label, **style))
 
-    def label_rows(self, positions: Iterable[float], labels: list[str]) -> None:
-        """Write `labels` left of the y coordinates `positions`, three times as fast as ticks."""
-        transform = self.axes.get_yaxis_text1_transform(3)[0]
-        texts = [
-            self.axes.text(0, y, label, transform=transform, ha="right", va="center")
-            for y, label in zip(positions, labels, strict=True)
-        ]
-        _keep_largest_in_layout(texts, "width")
-
-    def label_columns(self, positions: Iterable[float], labels: list[str]) -> None:
-        """Write `labels` below the x coordinates `positions`, rotated if they could overlap."""
-        style: dict[str, Any] = {"ha": "center", "va": "top"}
-        if len(labels) > 1 and max(map(len, labels)) > 1:
-            style = {"ha": "right", "va": "center", "rotation": 90, "rotation_mode": "anchor"}
-        transform = self.axes.get_xaxis_text1_transform(3)[0]
-        texts = [
-            self.axes.text(x, 0, label, transform=transform, **style)
-            for x, label in zip(positions, labels, strict=True)
-        ]
-        _keep_largest_in_layout(texts, "height")
-
     def apply_layout(self, with_colorbar: bool = True) -> None:
         """Add the title, colour bar and legend, enlarge the figure to hold them, and lay it out."""
         figure, plot_box = self.figure, self.axes.get_tightbbox()
@@ -129,25 +105,10 @@ class Panel:
             location="bottom",
             shrink=min(1, COLORBAR_LENGTH / self.axes.bbox.width),
             pad=0.025,
+            label=textwrap.fill(scale.label, 38),
+            ticks=np.linspace(low, high, 3),
+            format=lambda tick, _: Formatter.fix_minus(f"{tick:.3g}"),
             boundaries=np.linspace(low, high, 26),  # Matplotlib rasterises 50 or more steps
         )
         colorbar.ax.collections[-1].set_edgecolor("face")  # hides the seams between steps
-        # Like row labels, plain text is much faster to lay out than an axis with ticks.
-        colorbar.ax.set_axis_off()
-        for tick in np.linspace(low, high, 3):
-            _write_below(colorbar.ax, tick, 3, Formatter.fix_minus(f"{tick:.3g}"))
-        _write_below(colorbar.ax, (low + high) / 2, 13, textwrap.fill(scale.label, 38))
-
-
-def _keep_largest_in_layout(texts: list[Text], dimension: str) -> None:
-    """Exclude from the layout, which measures each text several times, all but the outermost."""
-    largest = max(texts, key=lambda text: getattr(text.get_window_extent(), dimension))
-    for text in texts:
-        text.set_in_layout(text in (largest, texts[0], texts[-1]))
-
-
-def _write_below(axes: Axes, x: float, offset: float, text: str) -> None:
-    """Write `text` `offset` points below `axes`, centred on the data coordinate `x`."""
-    axes.text(
-        x, 0, text, transform=axes.get_xaxis_text1_transform(offset)[0], ha="center", va="top"
-    )
+        colorbar.ax.spines["outline"].set_visible(False)
