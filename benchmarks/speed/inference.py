@@ -23,9 +23,9 @@ from connectra.connectome.networks import encode_network_pairs
 from connectra.connreg.solvers.lasso import FOLD_COUNT
 from connectra.connreg.solvers.slope import FDR
 from connectra.inference.clusters import CLUSTER_STATISTICS
-from connectra.inference.correlation_tests import run_correlation_tests
 from connectra.inference.hypotheses import Hypothesis
 from connectra.inference.partial_test import run_partial_test
+from connectra.inference.response_tests import run_response_tests
 
 SAMPLE_SIZE = 20  # edges that a peer is timed on
 CLUSTER_SIZES = ((116, 9999, 199), (400, 1999, 19))  # regions, flips, permutations of the peer
@@ -82,7 +82,7 @@ def iter_cluster_cases(work_directory, regions, flips, permutations):
         z.astype(np.float32),
         traits.to_numpy(float),
         {Hypothesis((0,)): np.eye(4)[0]},
-        codes,
+        {"edges": None, "network_pairs": codes, "mean_connectivity": 0 * codes},
     )
     peer = partial(
         compute_p_val, matrices[is_patient], matrices[~is_patient], permutations, "two-sample"
@@ -90,10 +90,11 @@ def iter_cluster_cases(work_directory, regions, flips, permutations):
     for name, method in (("nbs", "nbs"), ("tfce", "tfnbs")):
         threshold = CLUSTER_STATISTICS[name].default_threshold
         options = {"cluster_thresholds": {name: threshold}, "flips": flips, "runner": Runner(1)}
+        options |= {"invert_link": np.tanh, "are_edges": True}
         yield Case(
             f"{name.upper()}, {flips:,} resamples",
             f"152 x {regions} regions",
-            partial(run_correlation_tests, *arguments, **options),
+            partial(run_response_tests, *arguments, **options),
             "`tfnbs`, without covariates",
             partial(peer, method, use_mp=False, threshold=threshold),
             [*command, "--cluster", name],

@@ -20,13 +20,13 @@ from connectra.connectome.fisher import (
 )
 from connectra.connectome.networks import encode_network_pairs
 from connectra.connectome.shrinkage import Shrinkage
-from connectra.inference.correlation_tests import (
-    CorrelationTests,
-    find_cohort_communities,
-    run_correlation_tests,
-)
 from connectra.inference.hypotheses import Hypothesis
 from connectra.inference.partial_test import run_partial_test
+from connectra.inference.response_tests import (
+    ResponseTests,
+    run_response_tests,
+)
+from connectra.workflows.regression.responses.correlation import find_cohort_communities
 from connectra.workflows.regression.sample import select_sample
 
 FLIP_COUNT = 199
@@ -47,11 +47,13 @@ def load_cobre() -> Cohort:
 
 def run_label_tests(
     z: np.ndarray, label: np.ndarray, **options
-) -> tuple[CorrelationTests, np.ndarray]:
+) -> tuple[ResponseTests, np.ndarray]:
     """Return the tests of `label`, and each edge's pair of communities."""
     codes = encode_network_pairs(find_cohort_communities(z, None))[1]
     contrasts = {Hypothesis((0,)): np.ones(1)}
-    return run_correlation_tests(z, label[:, None], contrasts, codes, **options), codes
+    families = {"edges": None, "network_pairs": codes, "mean_connectivity": 0 * codes}
+    options |= {"invert_link": np.tanh, "are_edges": True}
+    return run_response_tests(z, label[:, None], contrasts, families, **options), codes
 
 
 def measure_single_pair(seed: int, index: int) -> dict[str, np.ndarray]:
@@ -64,9 +66,9 @@ def measure_single_pair(seed: int, index: int) -> dict[str, np.ndarray]:
     options = {"flips": FLIP_COUNT, "seed": index, "runner": Runner(1)}
     edges = compute_shrunk_fisher_edges(matrices, Shrinkage.fit(matrices).intensity, 1)
     p_values = {
-        "r_p_fwer": run_label_tests(compute_arctanh_edges(matrices), label, **options)[
-            0
-        ].edges.p_fwer,
+        "r_p_fwer": run_label_tests(compute_arctanh_edges(matrices), label, **options)[0]
+        .families["edges"]
+        .p_fwer,
         "p_fwer": run_partial_test(edges, label[:, None], {"label": [0]}, **options).p_fwer,
     }
     return {
@@ -107,10 +109,10 @@ def measure_power(study: tuple[str, int], index: int) -> dict[str, np.ndarray]:
     tests, codes = run_label_tests(z, label, cluster_thresholds=CLUSTER_THRESHOLDS, **options)
     is_planted = signs != 0
     p_values = {
-        "edges": tests.edges.p_fwer[0, is_planted],
-        "regions": tests.region_p_fwer[0, build_symmetric_matrix(is_planted).any(axis=1)],
-        "network pairs": tests.network_pairs.p_fwer[0, codes[is_planted]],
-        "mean": tests.mean.p_fwer,
+        "edges": tests.families["edges"].p_fwer[0, is_planted],
+        "regions": tests.regions.p_fwer[0, build_symmetric_matrix(is_planted).any(axis=1)],
+        "network pairs": tests.families["network_pairs"].p_fwer[0, codes[is_planted]],
+        "mean": tests.families["mean_connectivity"].p_fwer,
         **{name: clusters.p[0, is_planted] for name, clusters in tests.clusters.items()},
     }
     return {name: (p <= LEVEL).any() for name, p in p_values.items()}

@@ -7,9 +7,9 @@ from scipy.stats import binom
 from benchmarks.validity import power
 from connectra._utils.parallel import Runner
 from connectra.inference import weighting
-from connectra.inference.correlation_tests import run_correlation_tests
 from connectra.inference.hypotheses import Hypothesis
 from connectra.inference.partial_test import run_partial_test
+from connectra.inference.response_tests import run_response_tests
 
 EDGE_COUNT = 66
 
@@ -85,10 +85,10 @@ def test_error_rate_of_the_correlations_is_near_the_level_in_few_groups_and_with
         )
         contrasts = {Hypothesis((0,)): np.eye(design.shape[1])[0]}
         options = {"flips": 99, "seed": seed, "runner": Runner(1)}
-        tests = run_correlation_tests(
-            0.1 * edges, design, contrasts, np.zeros(EDGE_COUNT, int), groups, **options
+        tests = run_response_tests(
+            0.1 * edges, design, contrasts, {"edges": None}, groups, **options
         )
-        rejections.append(tests.edges.p_fwer.min() <= 0.05)
+        rejections.append(tests.families["edges"].p_fwer.min() <= 0.05)
     assert np.mean(rejections) <= compute_max_rate(300)
 
 

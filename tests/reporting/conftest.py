@@ -2,10 +2,12 @@
 
 from itertools import combinations_with_replacement
 
+import msgspec
 import numpy as np
 import pandas as pd
 import pytest
 
+from connectra.results.schema.families import list_correlation_families
 from connectra.workflows.result import ClassificationResult, RegressionResult
 
 MODELS = ["braingnn", "svm", "logistic_pearson", "logistic_tangent"]
@@ -55,6 +57,7 @@ def build_level_tables(terms, names, networks, significant):
         return table.assign(
             delta_r=delta_r, delta_r_low=delta_r - 0.01, delta_r_high=delta_r + 0.01,
             t=200 * delta_r, statistic=200 * abs(delta_r), p_fwer=np.where(is_found, 0.001, 0.9),
+            q=0.9,
         )  # fmt: skip
 
     pairs = list(combinations_with_replacement(networks, 2))
@@ -95,6 +98,7 @@ def build_regression(regions=10, terms=("age", "sex"), significant=True, **atlas
         "delta_r_sparse": 0.8 * coef, "delta_z": coef,
         "estimate": -t / 100, "t": -t, "p_fwer": np.where(abs(t) > 8, 0.001, 0.9),
         "delta_r": t / 100, "delta_r_low": (t - 2) / 100, "delta_r_high": (t + 2) / 100,
+        "r_q": 0.9,
         "r_t": t, "r_effect_size": t / 10, "r_p_fwer": np.where(abs(t) > 4, 0.001, 0.9),
     })  # fmt: skip
     first = np.arange(len(terms)) == 0
@@ -126,7 +130,8 @@ def build_regression(regions=10, terms=("age", "sex"), significant=True, **atlas
     contrasts = [{"kind": "slope", "variable": term, "low": 25.0, "high": 65.0} for term in terms]
     findings = {
         "terms": {term: [term] for term in terms},
-        "contrasts": dict.fromkeys(terms, "90th minus 10th percentile"),
+        "contrasts": {term: f"{term} at 65 minus at 25" for term in terms},
+        "families": msgspec.to_builtins(list_correlation_families(None)),
         "effects": [
             {"name": term, "term": term, "column": term, "contrast": contrast}
             for term, contrast in zip(terms, contrasts, strict=True)

@@ -25,6 +25,7 @@ def test_columns_that_share_a_contrast_are_one_curve(version, texts, expected):
     columns = ["x[1]", "x[2]"]
     findings = {"terms": {"x": columns}, "contrasts": dict(zip(columns, texts, strict=True))}
     run = {"format_version": version, "kind": "regress", "findings": findings, "notes": []}
+    run["options"] = {}
     migrate_result(StoredResult(run, {"edges": pd.DataFrame()}))
     actual = [(e["name"], e["column"], e["contrast"]["kind"]) for e in findings["effects"]]
     assert actual == expected

@@ -15,13 +15,14 @@ from benchmarks.validity.calibration.datasets import Dataset
 from benchmarks.validity.calibration.table import LEVEL, Output
 from connectra import regress
 from connectra.connectome.fisher import build_symmetric_matrix, to_fisher
-from connectra.connectome.networks import average_network_pairs
 from connectra.inference.clusters import CLUSTER_STATISTICS
-from connectra.inference.correlation_tests import CorrelationTests
 from connectra.inference.partial_test import PartialTest
+from connectra.inference.response_tests import ResponseTests, average_by_code
+from connectra.results.schema.families import EDGES, MEAN, NETWORK_PAIRS
 from connectra.workflows.demographics import compute_balance
 from connectra.workflows.regression.analysis import RegressionRun
 from connectra.workflows.regression.families import Family
+from connectra.workflows.regression.responses.correlation import Correlation
 
 FLIP_COUNT, PERMUTATION_COUNT = 99, 19
 CLUSTER_THRESHOLDS = {name: kind.default_threshold for name, kind in CLUSTER_STATISTICS.items()}
@@ -62,11 +63,12 @@ def measure_outcomes(dataset: Dataset, seed: int) -> Outcomes:
 
 def _measure_run(run: RegressionRun, dataset: Dataset) -> Outcomes:
     edges, _, partial_tests = run.test_fisher_edges(1)
-    _, partition, correlation_tests = run.test_correlations(CLUSTER_THRESHOLDS)
+    response = Correlation(run.sample, run.groups, run.options)
     outcomes = {}
-    for family, fisher, tests in zip(run.families, partial_tests, correlation_tests, strict=True):
+    for family, fisher in zip(run.families, partial_tests, strict=True):
+        tests = response.run_tests(family, runner=run.runner, cluster_thresholds=CLUSTER_THRESHOLDS)
         found = _measure_fisher_edges(family, fisher, dataset)
-        found |= _measure_correlations(family, tests, partition.pair_codes, dataset)
+        found |= _measure_correlations(response, family, tests, dataset)
         prefix = "pairwise " if family.is_pairwise else ""
         outcomes |= {o._replace(variant=(prefix + o.variant).strip()): v for o, v in found.items()}
     outcomes[Output("covariates.tsv", "p_paper")] = _measure_paper_p(run, edges, dataset)
@@ -101,26 +103,27 @@ def _measure_fisher_edges(family: Family, tests: PartialTest, dataset: Dataset) 
 
 
 def _measure_correlations(
-    family: Family, tests: CorrelationTests, pair_codes: np.ndarray, dataset: Dataset
+    response: Correlation, family: Family, tests: ResponseTests, dataset: Dataset
 ) -> Outcomes:
     """Count a region as null if all its edges are, and a cluster if its column has no effect."""
-    truth = np.zeros_like(tests.edges.t)
+    truth = np.zeros_like(tests.families["edges"].t)
     for row, (spec, _, _) in enumerate(family.effects):
         if spec.name in dataset.effects:
             truth[row] = dataset.effects[spec.name] * (spec.contrast.high - spec.contrast.low)
-    pair_truth, mean_truth = np.hsplit(average_network_pairs(truth, pair_codes), [-1])
     is_null_region = ~build_symmetric_matrix(truth).any(axis=2)
-    outcomes = {Output("regions.tsv", "p_fwer"): _test_any(tests.region_p_fwer[is_null_region])}
-    for file, prefix, level, values in (
-        ("edges.tsv", "r_", tests.edges, truth),
-        ("network_pairs.tsv", "", tests.network_pairs, pair_truth),
-        ("mean_connectivity.tsv", "", tests.mean, mean_truth),
-    ):
-        coverage = _compute_coverage(level.delta_r_low, level.delta_r_high, values)
-        outcomes[Output(file, "delta_r_low")] = coverage
-        outcomes[Output(file, f"{prefix}p_fwer")] = _test_any(level.p_fwer[values == 0])
-        if level is not tests.mean:
-            outcomes[Output(file, f"{prefix}q")] = np.mean(list(map(_compute_fdp, level.q, values)))
+    outcomes = {Output("regions.tsv", "p_fwer"): _test_any(tests.regions.p_fwer[is_null_region])}
+    for spec in (EDGES, NETWORK_PAIRS, MEAN):
+        codes, level = response.list_members()[spec.table].codes, tests.families[spec.table]
+        values, file = (
+            truth if codes is None else average_by_code(truth, codes),
+            f"{spec.table}.tsv",
+        )
+        measures = {
+            "ci_low": _compute_coverage(level.ci_low, level.ci_high, values),
+            "p_fwer": _test_any(level.p_fwer[values == 0]),
+            "q": np.mean(list(map(_compute_fdp, level.q, values))),
+        }
+        outcomes |= {Output(file, c): measures[n] for n, c in spec.columns.items() if n in measures}
     # `p_mean` and a cluster's `p_fwer` are minima of the other column, so both reject together.
     outcomes[Output("covariates.tsv", "p_mean")] = outcomes[Output(file, "p_fwer")]
     for name, clusters in tests.clusters.items():

@@ -1,4 +1,4 @@
-"""Functional networks: a partition of the regions, and the mean of the edges of each pair."""
+"""Functional networks: a partition of the regions, and the pair that each edge connects."""
 
 from math import isqrt
 
@@ -47,9 +47,3 @@ def encode_network_pairs(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     keys = np.minimum(first, second) * len(labels) + np.maximum(first, second)
     pairs, codes = np.unique(keys, return_inverse=True)
     return np.column_stack(np.divmod(pairs, len(labels))), codes
-
-
-def average_network_pairs(edges: np.ndarray, codes: np.ndarray) -> np.ndarray:
-    """Average `edges`, (n_scans, n_edges), by the pair `codes`; append the mean of all edges."""
-    sums = np.array([np.bincount(codes, scan) for scan in edges])
-    return np.column_stack([sums / np.bincount(codes), sums.sum(axis=1) / len(codes)])

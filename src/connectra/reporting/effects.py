@@ -6,11 +6,13 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
+from connectra.reporting.sections.blocks import select_significant
 from connectra.reporting.text.formatting import (
     SIGNIFICANCE_LEVEL,
     format_column_name,
     format_number,
 )
+from connectra.results.schema.families import FamilySpec
 from connectra.results.schema.regression import EffectSpec, RegressionData
 
 MAX_EFFECTS = 8
@@ -27,7 +29,7 @@ class Effect:
     column : str
         Its `term` in `edges`.
     term : str
-        The `term` of the row in `covariates` that has its verdict.
+        The `term` of the row in `covariates` that has its omnibus test.
     p : float
         The p-value in that row.
     name : str
@@ -56,7 +58,7 @@ class Effect:
 
     @property
     def is_significant(self) -> bool:
-        """Whether the verdict of the effect's term is significant."""
+        """Whether the omnibus test of the effect's term is significant."""
         return self.p <= SIGNIFICANCE_LEVEL
 
     def select_edges(self, result: RegressionData) -> pd.DataFrame:
@@ -73,7 +75,7 @@ def list_effects(result: RegressionData, pairwise: bool = False) -> list[Effect]
 
 
 def select_effects(result: RegressionData, effects: list[Effect]) -> list[Effect]:
-    """Return up to `MAX_EFFECTS` of the `effects` whose verdict is significant.
+    """Return up to `MAX_EFFECTS` of the `effects` whose omnibus test is significant.
 
     Every term's strongest effect has priority over any term's second, so that a factor with many
     levels does not displace the other terms.
@@ -86,6 +88,27 @@ def select_effects(result: RegressionData, effects: list[Effect]) -> list[Effect
     terms = np.array([effect.term for effect in effects])
     ranks = strengths.groupby(terms).rank(method="first", ascending=False).to_numpy()
     return [effects[index] for index in np.sort(np.argsort(ranks, kind="stable")[:MAX_EFFECTS])]
+
+
+def select_family_rows(
+    result: RegressionData, family: FamilySpec, effects: list[Effect]
+) -> pd.DataFrame:
+    """Return the rows of `family` for `effects`; of a family with members, the significant ones.
+
+    The columns are `term`, which is the effect's key, the members and the keys of `family.columns`.
+    """
+    table = result.tables[family.table]
+    if family.members:
+        table = select_significant(table, family.columns["p_fwer"])
+    keys = {name: effect.key for effect in effects for name in (effect.column, effect.key)}
+    table = table[table["term"].isin(keys)]
+    fields = {name: table[column] for name, column in family.columns.items()}
+    return table[list(family.members)].assign(term=table["term"].map(keys).astype(object), **fields)
+
+
+def count_members(family: FamilySpec, rows: pd.DataFrame) -> int:
+    """Return the number of members in `rows`. One that several effects share counts once."""
+    return len(rows.drop_duplicates(list(family.members)) if family.has_fixed_members else rows)
 
 
 def _convert_spec(spec: EffectSpec, contrast_text: str, p_values: pd.Series) -> Effect:

@@ -9,10 +9,12 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
+import msgspec
 import pandas as pd
 
 from connectra.exceptions import InputError
 from connectra.results.json_files import FORMAT_VERSION, RUN_FILE, read_versioned
+from connectra.results.schema.families import list_correlation_families
 
 StoredT = TypeVar("StoredT")
 _FORMAT_1_REGIONAL_MODEL = (
@@ -107,7 +109,7 @@ def _add_effects(result: StoredResult) -> None:
         return
     findings["effects"] = list(_infer_effects(findings["terms"], findings["contrasts"]))
     findings |= {
-        "has_correlation_tests": False,
+        "families": [],
         "is_motion_checked": False,
         "refits_keep_blocks": False,
     }
@@ -125,6 +127,13 @@ def _infer_effects(terms: dict[str, list[str]], texts: dict[str, str]) -> Iterat
         for column in columns[:1] if is_curve else columns:
             name = term if is_curve else column
             yield {"name": name, "term": term, "column": column, "contrast": contrast}
+
+
+def _add_families(result: StoredResult) -> None:
+    """Describe the tables of a regression whose only response was the correlations."""
+    if result.run["kind"] == "regress":
+        families = list_correlation_families(result.run["options"].get("cluster"))
+        result.run["findings"].setdefault("families", msgspec.to_builtins(families))
 
 
 def _add_shrinkage(model: StoredModel) -> None:
@@ -145,6 +154,7 @@ RESULT_MIGRATIONS: list[tuple[int, Callable[[StoredResult], None]]] = [
     (2, _record_earlier_methods),
     (3, _add_exclusion_codes),
     (3, _add_effects),
+    (3, _add_families),
 ]
 MODEL_MIGRATIONS: list[tuple[int, Callable[[StoredModel], None]]] = [
     (2, _add_shrinkage),

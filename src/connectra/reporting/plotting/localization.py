@@ -40,11 +40,11 @@ def plot_group_means(result: RegressionData, regions: Regions) -> Figure:
 def plot_network_pairs(pairs: EffectRows, regions: Regions) -> Figure:
     """Plot the differences of the significant `pairs` of functional networks of each effect."""
     networks, panels = pd.Index(regions.networks), []
-    scale = _build_shared_scale(DIFFERENCE_LABEL, pairs, "delta_r")
+    scale = _build_shared_scale(DIFFERENCE_LABEL, pairs, "estimate")
     for index, (effect, rows) in enumerate(pairs.items()):
         matrix = np.full((len(networks), len(networks)), np.nan)
         a, b = networks.get_indexer(rows["network_a"]), networks.get_indexer(rows["network_b"])
-        matrix[a, b] = matrix[b, a] = rows["delta_r"]
+        matrix[a, b] = matrix[b, a] = rows["estimate"]
         name = _name_panel(index, effect)
         panels.append(charts.plot_network_matrix(name, effect.name, matrix, scale, regions))
     caption = f"{COLORS_SENTENCE}. Grey pairs are not significant."
@@ -66,27 +66,27 @@ def plot_regions(significant: EffectRows, regions: Regions) -> Figure:
 
 def plot_edges(effect: Effect, edges: pd.DataFrame, regions: Regions) -> Figure:
     """Plot the significant `edges` of one effect as a graph, and as a matrix if there are many."""
-    shown = select_largest(edges, "r_t", MAX_EDGES)
-    scale = ColorScale(DIFFERENCE_LABEL, edges["delta_r"])
+    shown = select_largest(edges, "t", MAX_EDGES)
+    scale = ColorScale(DIFFERENCE_LABEL, edges["estimate"])
     caption = f"{COLORS_SENTENCE} ({effect.contrast})."
     title, panels = format_count(len(edges), "significant edge"), []
     if len(edges) > MAX_EDGES:
-        matrix = regions.build_matrix(edges, "delta_r")
+        matrix = regions.build_matrix(edges, "estimate")
         panels.append(charts.plot_region_matrix("matrix", title, matrix, scale, regions))
         title = f"The {MAX_EDGES} most significant"
         caption += " Grey cells are not significant."
     if effect.kind == "curve":
         caption += " The test is of the whole curve, which can bend between those two values."
-    graph = Graph(regions.get_endpoints(shown), shown["delta_r"].to_numpy(), scale)
+    graph = Graph(regions.get_endpoints(shown), shown["estimate"].to_numpy(), scale)
     panels += graphs.plot_graph(title, graph, regions)
     return Figure(f"edges-{effect.name}", f"Edges associated with {effect.name}", caption, panels)
 
 
 def plot_clusters(edges: EffectRows, regions: Regions) -> Figure:
     """Plot the `edges` in the significant clusters of each effect."""
-    scale, panels = _build_shared_scale(DIFFERENCE_LABEL, edges, "delta_r"), []
+    scale, panels = _build_shared_scale(DIFFERENCE_LABEL, edges, "estimate"), []
     for index, (effect, rows) in enumerate(edges.items()):
-        name, matrix = _name_panel(index, effect), regions.build_matrix(rows, "delta_r")
+        name, matrix = _name_panel(index, effect), regions.build_matrix(rows, "estimate")
         panels.append(charts.plot_region_matrix(name, effect.name, matrix, scale, regions))
     caption = (
         f"{COLORS_SENTENCE}. Grey cells are in no significant cluster. A coloured edge need not "

@@ -1,8 +1,6 @@
 """The sections of a `regress` report, from the whole connectome to its parts."""
 
-import pandas as pd
-
-from connectra.reporting.effects import Effect, list_effects
+from connectra.reporting.effects import Effect, count_members, list_effects, select_family_rows
 from connectra.reporting.plotting import checks
 from connectra.reporting.plotting.regions import Regions
 from connectra.reporting.sections.blocks import Block, Column, Report, Table, label_significance
@@ -28,10 +26,10 @@ def build_report(result: RegressionData) -> Report:
     regions, effects = Regions(result.atlas, result.findings.networks), list_effects(result)
     title = "Is each term associated with connectivity?"
     names = {effect.term: format_column_name(effect.term) for effect in effects}
-    term_section: list[Block] = [_build_term_table(result, title, names, effects)]
-    sections = {"Verdicts": term_section}
-    if result.findings.has_correlation_tests:
-        sections |= LocalizationSections(result, regions, effects).build_sections()
+    sections: dict[str, list[Block]] = {
+        "Verdicts": [_build_term_table(result, title, names, effects)],
+        **LocalizationSections(result, regions, effects).build_sections(),
+    }
     if comparisons := list_effects(result, pairwise=True):
         sections["Pairwise comparisons"] = _build_pairwise_section(result, regions, comparisons)
     sections["Sparse model"] = build_sparse_section(result, effects)
@@ -54,19 +52,18 @@ def _build_term_table(
                "Tests the whole connectome, given all other terms. Corrected for the rows of this "
                f"table; significant at {SIGNIFICANCE_LEVEL} or below."),
     ]  # fmt: skip
-    if not result.findings.has_correlation_tests or data["p"].isna().all():
+    if not result.findings.families or data["p"].isna().all():
         return Table(title, "covariates.tsv", data, columns)
     by_term = text.group_by_term(effects)
-    counts = [text.select_findings(result, by_term[term]).count_findings() for term in names]
-    data = data.join(pd.DataFrame(counts, data.index))
-    columns += [
-        Column("p_mean", "p of mean connectivity", format_p_value),
-        Column("network_pair_count", "Network pairs", ",.0f"),
-        Column("region_count", "Regions", ",.0f"),
-        Column("edge_count", "Edges", ",.0f"),
-    ]
-    if result.options.cluster:
-        columns.append(Column("cluster_count", "Clusters", ",.0f"))
+    for family in result.findings.families:
+        rows = [select_family_rows(result, family, by_term[term]) for term in names]
+        name = f"family {family.table}"
+        if family.members:
+            data[name] = [count_members(family, term_rows) for term_rows in rows]
+            columns.append(Column(name, f"{family.noun[0].upper()}{family.noun[1:]}s", ",.0f"))
+        else:
+            data[name] = [term_rows["p_fwer"].min() for term_rows in rows]
+            columns.append(Column(name, f"p of {family.noun}", format_p_value))
     note = "The counts are those that are significant, each after its own family-wise correction."
     return Table(title, "covariates.tsv", data, columns, note=note)
 

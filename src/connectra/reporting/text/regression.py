@@ -2,11 +2,10 @@
 
 from collections.abc import Iterator
 from itertools import groupby
-from typing import NamedTuple
 
 import pandas as pd
 
-from connectra.reporting.effects import Effect, list_effects
+from connectra.reporting.effects import Effect, count_members, list_effects, select_family_rows
 from connectra.reporting.sections.blocks import select_significant
 from connectra.reporting.text.common import summarize_sample
 from connectra.reporting.text.formatting import (
@@ -15,40 +14,10 @@ from connectra.reporting.text.formatting import (
     format_list,
     format_p_value,
 )
+from connectra.results.schema.families import FamilySpec
 from connectra.results.schema.regression import RegressionData
 
 MAX_DESCRIBED_TERMS = 6
-
-
-class SignificantRows(NamedTuple):
-    """The significant rows of each table, for some effects."""
-
-    mean: pd.DataFrame
-    network_pairs: pd.DataFrame
-    regions: pd.DataFrame
-    edges: pd.DataFrame
-    clusters: pd.DataFrame
-
-    def count_findings(self) -> dict[str, int]:
-        """Return the counts by level. A member that several effects share counts once."""
-        return {
-            "network_pair_count": len(self.network_pairs.value_counts(["network_a", "network_b"])),
-            "region_count": self.regions["region"].nunique(),
-            "edge_count": len(self.edges.value_counts(["region_a", "region_b"])),
-            "cluster_count": len(self.clusters),
-        }
-
-
-def select_findings(result: RegressionData, effects: list[Effect]) -> SignificantRows:
-    """Return the significant rows that belong to `effects`."""
-    keys, columns = [effect.key for effect in effects], [effect.column for effect in effects]
-    clusters = result.tables.get("clusters", result.mean_connectivity.head(0))
-    tables = (result.mean_connectivity, result.network_pairs, result.regions, clusters)
-    mean, pairs, regions, clusters = (
-        t[t["term"].isin(keys)] for t in map(select_significant, tables)
-    )
-    edges = select_significant(result.edges, "r_p_fwer")
-    return SignificantRows(mean, pairs, regions, edges[edges["term"].isin(columns)], clusters)
 
 
 def group_by_term(effects: list[Effect]) -> dict[str, list[Effect]]:
@@ -129,43 +98,39 @@ def _format_moderators(result: RegressionData, term: str) -> str:
 
 def _locate_effects(result: RegressionData, effects: list[Effect]) -> str:
     """Describe the significant findings of one term's `effects`, from the whole to the part."""
-    if not result.findings.has_correlation_tests:
-        return "significant for the whole connectome"
-    rows, region_count = select_findings(result, effects), result.cohort.regions
-    counts = rows.count_findings()
-    pair_count = len(result.network_pairs) // len(result.findings.effects)
-    parts = ["mean connectivity"] if len(rows.mean) else []
-    for key, total, noun in (
-        ("network_pair_count", pair_count, "network pair"),
-        ("region_count", region_count, "region"),
-        ("edge_count", region_count * (region_count - 1) // 2, "edge"),
-    ):
-        if counts[key]:
-            parts.append(f"{counts[key]:,} of {format_count(total, noun)}")
-    if counts["cluster_count"]:
-        parts.append(format_count(counts["cluster_count"], "cluster"))
-    if not parts:
-        return "significant for the whole connectome, but for no part of it on its own"
-    text = f"significant for {format_list(parts)}"
-    if len(rows.mean):
-        row = rows.mean.loc[rows.mean["t"].abs().idxmax()]
-        effect = next(effect for effect in effects if effect.key == row["term"])
-        text += f"; the mean correlation is {_format_difference(row['delta_r'], effect)}"
-    elif len(rows.edges):
-        row = rows.edges.loc[rows.edges["r_t"].abs().idxmax()]
-        effect = next(effect for effect in effects if effect.column == row["term"])
-        text += (
-            f"; the most significant correlation, between regions {row['region_b']} and "
-            f"{row['region_a']}, is {_format_difference(row['delta_r'], effect)}"
-        )
-    return text
+    families, parts, differences = result.findings.families, [], []
+    for family in families:
+        rows = select_significant(select_family_rows(result, family, effects))
+        if rows.empty:
+            continue
+        parts.append(_format_members(result, family, rows))
+        if family.subject:
+            row = rows.loc[rows["t"].abs().idxmax()]
+            effect = next(effect for effect in effects if effect.key == row["term"])
+            difference = _format_difference(row["estimate"], effect)
+            differences.append(f"{family.subject.format_map(row)} is {difference}")
+    if parts:
+        return "; ".join([f"significant for {format_list(parts, None)}", *differences[:1]])
+    exception = ", but for no part of it on its own" if families else ""
+    return f"significant for the whole connectome{exception}"
 
 
-def _format_difference(delta_r: float, effect: Effect) -> str:
+def _format_members(result: RegressionData, family: FamilySpec, rows: pd.DataFrame) -> str:
+    """Format the significant `rows` as 'mean connectivity', '2 of 10 regions' or '1 cluster'."""
+    if not family.members:
+        return family.noun
+    count = count_members(family, rows)
+    if not family.has_fixed_members:
+        return format_count(count, family.noun)
+    terms = result.tables[family.table]["term"]
+    return f"{count:,} of {format_count(terms.eq(terms.iloc[0]).sum(), family.noun)}"
+
+
+def _format_difference(difference: float, effect: Effect) -> str:
     """Format a difference as '0.083 lower for diagnosis = patient than for control'."""
-    direction = "higher" if delta_r > 0 else "lower"
+    direction = "higher" if difference > 0 else "lower"
     low, high = effect.values
-    return f"{abs(delta_r):#.2g} {direction} for {effect.variable} = {high} than for {low}"
+    return f"{abs(difference):#.2g} {direction} for {effect.variable} = {high} than for {low}"
 
 
 def _describe_pairwise(result: RegressionData) -> Iterator[str]:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from connectra.reporting.text.common import assemble_methods, describe_groups, describe_splines
 from connectra.reporting.text.formatting import SIGNIFICANCE_LEVEL, format_count, format_list
+from connectra.results.schema.families import EDGES
 from connectra.results.schema.regression import RegressionData
 
 SPARSE_MODELS = {
@@ -20,6 +21,7 @@ def write_methods(result: RegressionData) -> str:
     steps = [*_describe_model(result), *_describe_term_tests(result)]
     if result.findings.has_correlation_tests:
         steps += _describe_correlation_tests(result)
+    steps += _describe_other_responses(result)
     steps += _describe_sparse_model(result)
     if group_count := result.findings.groups:
         groups = describe_groups(group_count, result.options.groups)
@@ -93,6 +95,16 @@ def _describe_correlation_tests(result: RegressionData) -> Iterator[str]:
         "Differences in r are least-squares estimates from the untransformed correlations, with "
         "95% confidence intervals that were not corrected for multiplicity."
     )
+
+
+def _describe_other_responses(result: RegressionData) -> Iterator[str]:
+    quantities = dict.fromkeys(family.quantity for family in result.findings.families)
+    quantities.pop(EDGES.quantity, None)
+    if quantities and result.options.flips:
+        yield (
+            f"The same model and sign flips were applied to {format_list(quantities, None)}, with "
+            "a separate family-wise correction for each family of tests."
+        )
 
 
 def _describe_clusters(result: RegressionData) -> Iterator[str]:

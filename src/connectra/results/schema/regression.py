@@ -6,6 +6,7 @@ import pandas as pd
 from msgspec import Struct, field
 
 from connectra.options import RegressionOptions
+from connectra.results.schema.families import FamilySpec
 from connectra.results.storage import Result
 
 
@@ -72,10 +73,15 @@ class RegressionFindings(Struct, frozen=True, kw_only=True):
     group_column: str | None = None  # divides the demographics and the group means
     site_column: str | None = None
     motion_column: str | None = None
-    has_correlation_tests: bool = True
+    families: list[FamilySpec] = []  # of all responses, in the order of the report
     is_motion_checked: bool = True  # whether the participants table was searched for motion
     refits_keep_blocks: bool = True  # whether refits reuse the fit's blocks of dependent edges
     imbalances: list[Imbalance] = field(default_factory=list)
+
+    @property
+    def has_correlation_tests(self) -> bool:
+        """Whether edges.tsv has the tests of the correlations."""
+        return any(family.table == "edges" for family in self.families)
 
 
 class RegressionData(Result[RegressionOptions, RegressionFindings]):

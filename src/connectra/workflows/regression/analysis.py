@@ -11,7 +11,7 @@ import pandas as pd
 
 from connectra._utils.parallel import Runner
 from connectra.connectome.combat import ComBat
-from connectra.connectome.fisher import compute_arctanh_edges, compute_shrunk_fisher_edges
+from connectra.connectome.fisher import compute_shrunk_fisher_edges
 from connectra.connreg.bootstrap import compute_stability
 from connectra.connreg.diagnostics import compute_diagnostics
 from connectra.connreg.model import fit_sparse
@@ -19,8 +19,8 @@ from connectra.connreg.permutation import count_permuted_selections, describe_no
 from connectra.connreg.solvers.base import Solver
 from connectra.connreg.solvers.blocks import get_max_block_size
 from connectra.inference.clusters import EXTENT_EXPONENT, HEIGHT_EXPONENT
-from connectra.inference.correlation_tests import CorrelationTests, run_correlation_tests
 from connectra.inference.partial_test import PartialTest, run_partial_test
+from connectra.inference.response_tests import ResponseTests
 from connectra.options import RegressionOptions
 from connectra.results.schema.regression import RegressionFindings
 from connectra.results.storage import SavedModel
@@ -28,11 +28,8 @@ from connectra.workflows import demographics
 from connectra.workflows.regression import checks, details
 from connectra.workflows.regression.families import Family
 from connectra.workflows.regression.harmonization import harmonize_edges
-from connectra.workflows.regression.localization import (
-    Partition,
-    build_level_tables,
-    partition_regions,
-)
+from connectra.workflows.regression.responses.base import RESPONSES
+from connectra.workflows.regression.responses.correlation import Correlation
 from connectra.workflows.regression.sample import Sample
 from connectra.workflows.regression.saved_model import add_harmonizer, build_saved_model
 from connectra.workflows.regression.tables import (
@@ -48,7 +45,7 @@ from connectra.workflows.result import RegressionResult, build_result
 class RegressionRun:
     """One regression. Its steps add to the parts of the result, which start empty.
 
-    `families` holds the tested terms, followed by any pairwise comparisons.
+    `families` contains the tested terms, followed by any pairwise comparisons.
     """
 
     sample: Sample
@@ -68,7 +65,7 @@ class RegressionRun:
         cohort, design, _, length_note = self.sample
         self.notes += [*design.notes, *filter(None, [length_note])]
         partial_tests, sparse, model = self._analyze_fisher_edges(jobs)
-        correlation_tests = self._analyze_correlations()
+        correlation_tests = self._analyze_responses()
         for family, partial, tests in zip(
             self.families, partial_tests, correlation_tests, strict=True
         ):
@@ -111,37 +108,19 @@ class RegressionRun:
             raw = compute_shrunk_fisher_edges(cohort.correlations, cohort.shrinkage, jobs)
             checks.check_edges_vary(raw, cohort.regions)
             edges, combat = harmonize_edges(raw, self.sample, self.options.harmonize)
+        options: dict[str, Any] = {
+            "flips": self.options.flips,
+            "seed": self.options.seed,
+            "runner": self.runner,
+        }
         with self._record_time("sign_flips"):
             tests = [
                 run_partial_test(
-                    edges, matrix, family.terms, self.groups, unharmonized=raw, **self._flip_options
+                    edges, matrix, family.terms, self.groups, unharmonized=raw, **options
                 )
                 for family in self.families
             ]
         return edges, combat, tests
-
-    def test_correlations(
-        self, cluster_thresholds: dict[str, float]
-    ) -> tuple[np.ndarray, Partition, list[CorrelationTests]]:
-        """Return arctanh of the correlations, the functional networks and each family's tests."""
-        cohort, matrix = self.sample.cohort, self.sample.matrix
-        raw = compute_arctanh_edges(cohort.correlations)
-        z = harmonize_edges(raw, self.sample, self.options.harmonize)[0]
-        partition = partition_regions(cohort.atlas, z, self.groups)
-        tests = [
-            run_correlation_tests(
-                z,
-                matrix,
-                family.build_effect_contrasts(matrix.shape[1]),
-                partition.pair_codes,
-                self.groups,
-                cluster_thresholds=cluster_thresholds,
-                unharmonized=raw,
-                **self._flip_options,
-            )
-            for family in self.families
-        ]
-        return z, partition, tests
 
     def _analyze_fisher_edges(
         self, jobs: int | None
@@ -184,25 +163,35 @@ class RegressionRun:
             fit, null_counts, stability, tested, edges.mean(axis=0), self.sample.cohort.shrinkage
         )
 
-    def _analyze_correlations(self) -> list[CorrelationTests]:
-        """Test each family on the correlations, and describe the scans."""
-        cohort, options = self.sample.cohort, self.options
-        with self._record_time("correlation_tests"):
-            z, partition, results = self.test_correlations(options.cluster_thresholds)
-        self.findings["networks"] = partition.group_regions(cohort.regions)
-        self.findings["network_source"] = partition.source
-        if options.cluster == "tfce":
+    def _analyze_responses(self) -> list[ResponseTests]:
+        """Test every response. Return each family's tests of the correlations."""
+        results = {}
+        for response_class in RESPONSES:
+            with self._record_time(f"{response_class.__name__.lower()}_tests"):
+                response = response_class(self.sample, self.groups, self.options)
+                tests = [response.run_tests(f, runner=self.runner) for f in self.families]
+            by_family = list(zip(self.families, tests, strict=True))
+            for family, family_tests in by_family:
+                self._append_rows(**response.build_tables(family, family_tests))
+            self.findings.setdefault("families", []).extend(response.families)
+            results[response_class] = tests
+            if isinstance(response, Correlation):
+                with self._record_time("description"):
+                    self._describe_correlations(response, by_family)
+        return results[Correlation]
+
+    def _describe_correlations(
+        self, response: Correlation, results: list[tuple[Family, ResponseTests]]
+    ) -> None:
+        self.findings["networks"] = response.group_regions()
+        self.findings["network_source"] = response.network_source
+        if self.options.cluster == "tfce":
             self.findings["tfce_exponents"] = EXTENT_EXPONENT, float(HEIGHT_EXPONENT)
-        by_family = list(zip(self.families, results, strict=True))
-        for family, tests in by_family:
-            self._append_rows(**build_level_tables(family, tests, cohort.regions, partition))
-        with self._record_time("description"):
-            correlations = np.tanh(z, out=z)
-            self._describe_scans(correlations)
-            self.tables["details/subject_values"] = details.build_subject_values(
-                correlations, self.sample, partition, by_family
-            )
-        return results
+        correlations = response.invert_link(response.values)
+        self._describe_scans(correlations)
+        self.tables["details/subject_values"] = details.build_subject_values(
+            correlations, response, results
+        )
 
     def _describe_scans(self, correlations: np.ndarray) -> None:
         sample, (cohort, design, matrix, _) = self.sample, self.sample
@@ -225,10 +214,6 @@ class RegressionRun:
     def units(self) -> np.ndarray | None:
         """The codes of the independent units in tests of balance; None if they are the scans."""
         return self.sample.cohort.persons if self.groups is None else self.groups
-
-    @property
-    def _flip_options(self) -> dict[str, Any]:
-        return {"flips": self.options.flips, "seed": self.options.seed, "runner": self.runner}
 
     def _append_rows(self, **rows: pd.DataFrame) -> None:
         for name, table in rows.items():

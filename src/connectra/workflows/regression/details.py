@@ -1,6 +1,7 @@
 """Descriptive data that accompany a regression: group means, single scans, motion and sites."""
 
 from collections.abc import Iterator, Sequence
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -13,16 +14,15 @@ from connectra.data.nuisance import find_motion_columns
 from connectra.design.columns import parse_variable
 from connectra.design.factors import evaluate_encoded_factor
 from connectra.design.formula import iter_column_names
-from connectra.inference.correlation_tests import CorrelationTests
 from connectra.inference.multiple_testing import SIGNIFICANCE_LEVEL
+from connectra.inference.response_tests import ResponseTests
 from connectra.inference.weighting import compute_column_norms, compute_reciprocal, iter_edge_blocks
 from connectra.results.schema.regression import Imbalance
 from connectra.workflows import demographics
 from connectra.workflows.demographics import compute_balance
-from connectra.workflows.regression.edge_names import get_edge_regions
 from connectra.workflows.regression.families import Effect, Family
 from connectra.workflows.regression.harmonization import is_factor_in_span
-from connectra.workflows.regression.localization import Partition
+from connectra.workflows.regression.responses.base import Response
 from connectra.workflows.regression.sample import Sample
 
 MAX_GROUP_LEVELS = 8
@@ -111,13 +111,13 @@ def compute_motion_dependence(
 
 def build_subject_values(
     correlations: np.ndarray,
-    sample: Sample,
-    partition: Partition,
-    results: Sequence[tuple[Family, CorrelationTests]],
+    response: Response,
+    results: Sequence[tuple[Family, ResponseTests]],
 ) -> pd.DataFrame:
     """Return each scan's correlation for the top findings, without the other terms' fit."""
-    regions, centred = sample.cohort.regions, sample.matrix - sample.matrix.mean(axis=0)
-    findings = [item for result in results for item in _iter_findings(*result, regions, partition)]
+    sample = response.sample
+    centred = sample.matrix - sample.matrix.mean(axis=0)
+    findings = [item for result in results for item in _iter_findings(response, *result)]
     solver, tables = build_confound_solver(centred, len(centred))[1:], []
     for finding in sorted(findings, key=lambda item: item.p_fwer)[:_MAX_FINDINGS]:
         values = correlations[:, finding.edge_indices].mean(axis=1, dtype=np.float64)
@@ -141,23 +141,18 @@ def _iter_tested_variables(sample: Sample, variables: dict[str, pd.Series]) -> I
     return (variables[name] for name in names)
 
 
-def _iter_findings(
-    family: Family, tests: CorrelationTests, regions: list[str], partition: Partition
-) -> Iterator[_Finding]:
-    """Yield each effect's mean, top network pair and top edge, if they are significant."""
-    for row, effect in enumerate(family.effects):
-        pair = np.abs(tests.network_pairs.t[row]).argmax()
-        edge = np.abs(tests.edges.t[row]).argmax()
-        edge_names = np.concatenate(get_edge_regions(regions, np.array([edge])))
-        in_pair = partition.pair_codes == pair
-        candidates = (
-            (tests.mean.p_fwer[row, 0], "mean", [None, None], np.ones_like(in_pair)),
-            (tests.network_pairs.p_fwer[row, pair], "network_pair", partition.pairs[pair], in_pair),
-            (tests.edges.p_fwer[row, edge], "edge", edge_names, np.array([edge])),
-        )
-        for p, level, names, indices in candidates:
-            if p <= SIGNIFICANCE_LEVEL:
-                yield _Finding(p, effect, level, list(names), indices)
+def _iter_findings(response: Response, family: Family, tests: ResponseTests) -> Iterator[_Finding]:
+    """Yield each effect's top member of each family that has a `scan_key`, if it is significant."""
+    members = response.list_members()
+    for (row, effect), spec in product(enumerate(family.effects), response.families):
+        if spec.scan_key is None:
+            continue
+        (labels, codes), results = members[spec.table], tests.families[spec.table]
+        top = np.abs(results.t[row]).argmax()
+        if (p := results.p_fwer[row, top]) <= SIGNIFICANCE_LEVEL:
+            names = [column[top] for column in labels.values()] or [None, None]
+            indices = np.array([top]) if codes is None else codes == top
+            yield _Finding(p, effect, spec.scan_key, names, indices)
 
 
 def _get_predictor(effect: Effect, sample: Sample) -> tuple[np.ndarray | None, np.ndarray | float]:

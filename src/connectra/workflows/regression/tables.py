@@ -8,9 +8,10 @@ import pandas as pd
 from connectra.connreg.bootstrap import Stability
 from connectra.connreg.model import SparseFit, find_edge_pairs
 from connectra.connreg.permutation import compute_paper_p
-from connectra.inference.correlation_tests import CorrelationTests
 from connectra.inference.multiple_testing import SIGNIFICANCE_LEVEL
 from connectra.inference.partial_test import PartialTest
+from connectra.inference.response_tests import ResponseTests
+from connectra.results.schema.families import EDGES, MEAN
 from connectra.workflows.regression.contrasts import compute_differences
 from connectra.workflows.regression.edge_names import get_edge_regions
 from connectra.workflows.regression.families import Family
@@ -44,7 +45,7 @@ class SparseResult(NamedTuple):
 
 
 def build_covariates_table(
-    family: Family, sparse: SparseResult, partial: PartialTest, tests: CorrelationTests
+    family: Family, sparse: SparseResult, partial: PartialTest, tests: ResponseTests
 ) -> pd.DataFrame:
     """Return one row per term. An edge counts if it does for any of the term's columns."""
     terms, is_selected = family.column_indices, sparse.compute_coef(family) != 0
@@ -57,7 +58,7 @@ def build_covariates_table(
         return np.nan if np.isnan(p).all() else count_edges(p <= SIGNIFICANCE_LEVEL)
 
     stability = None if family.is_pairwise else sparse.stability
-    mean_delta_r, p_mean = tests.mean.delta_r[:, 0], tests.mean.p_fwer[:, 0]
+    mean, edges = tests.families[MEAN.table], tests.families[EDGES.table]
     return pd.DataFrame(
         {
             "term": list(family.terms),
@@ -66,11 +67,11 @@ def build_covariates_table(
             "edges_selected": count_edges(is_selected),
             "edges_significant": count_significant(partial.p_fwer),
             "edges_stable": count_edges(stability.stable) if stability else np.nan,
-            "r_edges_significant": count_significant(tests.edges.p_fwer[family.effect_indices]),
+            "r_edges_significant": count_significant(edges.p_fwer[family.effect_indices]),
             "mean_delta_r": [
-                mean_delta_r[rows[0]] if len(rows) == 1 else np.nan for rows in effects
+                mean.estimate[rows[0], 0] if len(rows) == 1 else np.nan for rows in effects
             ],
-            "p_mean": [p_mean[rows].min() for rows in effects],
+            "p_mean": [mean.p_fwer[rows].min() for rows in effects],
         }
     )
 
@@ -80,7 +81,7 @@ def build_edges_table(
     regions: list[str],
     sparse: SparseResult,
     partial: PartialTest,
-    tests: CorrelationTests,
+    tests: ResponseTests,
 ) -> pd.DataFrame:
     """Return one row per column of `family` and edge."""
     column_count, edge_count = partial.t.shape
@@ -89,8 +90,8 @@ def build_edges_table(
     differences = compute_differences(contrasts, sparse.tested, sparse.fit.coef, sparse.mean_edges)
     delta_z, delta_r_sparse = (values[family.effect_indices].ravel() for values in differences)
     r = {
-        name: values[family.effect_indices].ravel()
-        for name, values in tests.edges._asdict().items()
+        column: getattr(tests.families[EDGES.table], name)[family.effect_indices].ravel()
+        for name, column in EDGES.columns.items()
     }
     unpenalised = ("estimate", "ci_low", "ci_high", "t", "p_fwer", "q")
     return pd.DataFrame(
@@ -100,11 +101,10 @@ def build_edges_table(
             "region_b": region_b,
             "coef": sparse.compute_coef(family).ravel(),
             **_build_stability_columns(family, sparse.stability, len(region_a)),
-            "delta_r": r["delta_r"],
+            "delta_r": r.pop("delta_r"),
             "delta_z": delta_z,
             **{name: getattr(partial, name).ravel() for name in unpenalised},
-            **{name: r[name] for name in ("delta_r_low", "delta_r_high")},
-            **{f"r_{name}": r[name] for name in ("t", "effect_size", "p_fwer", "q")},
+            **r,
             **_build_cluster_columns(family, tests),
             "delta_r_sparse": delta_r_sparse / (1 - sparse.shrinkage),
         }
@@ -121,7 +121,7 @@ def _build_stability_columns(
     return {"stability": stability.coef.ravel(), "stable": stability.stable.ravel()}
 
 
-def _build_cluster_columns(family: Family, tests: CorrelationTests) -> dict[str, Any]:
+def _build_cluster_columns(family: Family, tests: ResponseTests) -> dict[str, Any]:
     if not tests.clusters:
         return {"r_p_cluster": np.nan, "cluster": np.nan}
     (clusters,) = tests.clusters.values()

@@ -1,11 +1,9 @@
-"""Sign-flip tests that locate effects: on pairs of regions, network pairs, regions and the mean.
+"""Sign-flip tests of a response: of its values, of means of them, and of regions and clusters.
 
-The responses are arctanh of the Pearson correlations. Each family is corrected over all of its
-members and all contrasts, separately from the other families.
+Each family is corrected over all of its members and all contrasts, separately from the others.
 """
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -13,8 +11,7 @@ import numpy as np
 from scipy.stats import false_discovery_control
 
 from connectra._utils.parallel import Runner
-from connectra.connectome.fisher import build_symmetric_matrix, count_regions
-from connectra.connectome.networks import average_network_pairs, find_communities
+from connectra.connectome.fisher import count_regions
 from connectra.inference.clusters import CLUSTER_STATISTICS, ClusterStatistic
 from connectra.inference.hypotheses import Hypothesis
 from connectra.inference.intervals import (
@@ -38,22 +35,21 @@ from connectra.inference.statistics import MaxScore, ScoreHistogram, Statistic, 
 from connectra.inference.weighting import (
     Groups,
     compute_leverage_weights,
-    compute_precision_weighted_mean,
     compute_reciprocal,
     normalize_edges,
 )
 
 
-class ResponseTests(NamedTuple):
-    """The results of one family. Each array has shape (contrasts, responses).
+class FamilyTests(NamedTuple):
+    """The results of one family. Each array has shape (contrasts, members).
 
-    `delta_r` is the least-squares contrast of the correlations, with its 95% interval, and
+    `estimate` is the least-squares contrast after the inverse link, with its 95% interval, and
     `effect_size` divides it by the residual standard deviation. `q` is adjusted within a contrast.
     """
 
-    delta_r: np.ndarray
-    delta_r_low: np.ndarray
-    delta_r_high: np.ndarray
+    estimate: np.ndarray
+    ci_low: np.ndarray
+    ci_high: np.ndarray
     effect_size: np.ndarray
     t: np.ndarray
     p_fwer: np.ndarray
@@ -70,86 +66,93 @@ class ClusterTests(NamedTuple):
     labels: np.ndarray
 
 
-@dataclass(frozen=True)
-class CorrelationTests:
-    """The result of `run_correlation_tests`. The regions' arrays have shape (contrasts, K)."""
+class RegionTests(NamedTuple):
+    """Each region's standardised sum of squares and its p-value, of shape (contrasts, K)."""
 
-    edges: ResponseTests
-    network_pairs: ResponseTests
-    mean: ResponseTests
-    region_statistic: np.ndarray
-    region_p_fwer: np.ndarray
+    statistic: np.ndarray
+    p_fwer: np.ndarray
+
+
+class ResponseTests(NamedTuple):
+    """The result of `run_response_tests`. Only edges have `regions` and `clusters`."""
+
+    families: dict[str, FamilyTests]
+    regions: RegionTests | None
     clusters: dict[str, ClusterTests]
 
 
-def find_cohort_communities(z: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
-    """Return each region's community in the mean of `z`, (n, M), without biasing their tests."""
-    mean = np.tanh(compute_precision_weighted_mean(z, groups))
-    return find_communities(build_symmetric_matrix(mean, 1.0))
-
-
-def run_correlation_tests(
-    z: np.ndarray,
+def run_response_tests(
+    values: np.ndarray,
     design: np.ndarray,
     contrasts: Mapping[Hypothesis, np.ndarray],
-    pair_codes: np.ndarray,
+    families: Mapping[str, np.ndarray | None],
     groups: np.ndarray | None = None,
     *,
+    invert_link: Callable[[np.ndarray], np.ndarray] = np.asarray,
+    are_edges: bool = False,
     cluster_thresholds: Mapping[str, float] | None = None,
     unharmonized: np.ndarray | None = None,
     flips: int = 9999,
     seed: int = 0,
     runner: Runner | None = None,
-) -> CorrelationTests:
-    """Test each hypothesis on the correlations, adjusting for all other columns of the design.
+    label: str = "Sign flips",
+) -> ResponseTests:
+    """Test each hypothesis on a response, adjusting for all other columns of the design.
 
     Parameters
     ----------
-    z : ndarray of shape (n, M)
-        arctanh of the correlations, in edge order.
+    values : ndarray of shape (n, M)
+        The response, on the scale of the tests.
     design : ndarray of shape (n, p)
         Of full rank, without an intercept.
     contrasts : mapping of Hypothesis to ndarray of shape (p,)
-        Each null hypothesis, and the combination of coefficients that `delta_r` reports for it.
-    pair_codes : ndarray of shape (M,)
-        The index of each edge's pair of functional networks.
+        Each null hypothesis, and the combination of coefficients that `estimate` reports for it.
+    families : mapping of str to ndarray of shape (M,) or None
+        For each family, the index of the member that averages each value; None if each value is
+        a member.
     groups : ndarray of shape (n,), optional
         Scans with equal labels are flipped together.
+    invert_link : callable, optional
+        Converts `values` to the scale of the estimates, before they are averaged.
+    are_edges : bool
+        Whether the values are a connectome's edges, in edge order. Regions are then tested too.
     cluster_thresholds : mapping of str to float, optional
-        The threshold on t of each cluster statistic to compute, "nbs" or "tfce".
+        For edges, the threshold on t of each cluster statistic to compute, "nbs" or "tfce".
     unharmonized, flips, seed, runner
         As in `run_partial_test`, which draws the same flips.
+    label : str
+        The title of the progress bar.
 
     Returns
     -------
-    CorrelationTests
+    ResponseTests
     """
-    grouping = Groups(groups, len(z))
+    grouping = Groups(groups, len(values))
     design = prepare_design(design, grouping)
-    normalized = normalize_edges(z, grouping)
+    normalized = normalize_edges(values, grouping)
     weights = compute_random_intercept_weights(normalized, design, grouping)
     contrast_matrix = np.pad(list(contrasts.values()), [(0, 0), (0, 1)])
-    estimated = z if unharmonized is None else unharmonized
-    fit = _fit_correlations(estimated, pair_codes, design, contrast_matrix, grouping, weights)
-    averages = normalize_edges(average_network_pairs(z, pair_codes), grouping)
-    normalized = np.hstack([normalized, averages])
-    edge_count, mean_index = z.shape[1], normalized.shape[1] - 1
-    families = range(edge_count), range(edge_count, mean_index), range(mean_index, mean_index + 1)
+    estimated = invert_link(values if unharmonized is None else unharmonized)
+    estimated = np.hstack([estimated, *_average_families(estimated, families)], dtype=values.dtype)
+    fit = fit_least_squares(estimated, design, contrast_matrix, grouping, weights)
+    del estimated
+    averages = [normalize_edges(means, grouping) for means in _average_families(values, families)]
+    normalized = np.hstack([normalized, *averages])
+    edges, spans = range(values.shape[1]), _locate_families(values.shape[1], families)
 
     clusters = {
         name: [
             CLUSTER_STATISTICS[name](
-                responses=families[0], threshold=threshold, scale=key.compute_scale(design)
+                responses=edges, threshold=threshold, scale=key.compute_scale(design)
             )
             for key in contrasts
         ]
         for name, threshold in (cluster_thresholds or {}).items()
     }
-    region_sums = RegionSumOfSquares(families[0])
-    common: list[Statistic] = [region_sums]
-    common += [kind(family) for family in families for kind in (MaxScore, ScoreHistogram)]
+    region_sums: list[Statistic] = [RegionSumOfSquares(edges)] if are_edges else []
+    by_family = [kind(span) for span in spans.values() for kind in (MaxScore, ScoreHistogram)]
     hypotheses = {
-        key: [*common, *(statistics[index] for statistics in clusters.values())]
+        key: [*region_sums, *by_family, *(statistics[index] for statistics in clusters.values())]
         for index, key in enumerate(contrasts)
     }
     design = whiten_groups(normalized, design, grouping)
@@ -162,34 +165,42 @@ def run_correlation_tests(
         weights=compute_leverage_weights,
         seed=seed,
         runner=runner,
-        label="Tests of correlations",
     )
-    results = references = list(flip(hypotheses, flips=flips).values())
-    if 0 < flips < REFERENCE_FLIP_COUNT:
-        regions_only = {key: [region_sums] for key in contrasts}
+    results = references = list(flip(hypotheses, flips=flips, label=label).values())
+    if are_edges and 0 < flips < REFERENCE_FLIP_COUNT:
+        regions_only = dict.fromkeys(contrasts, region_sums)
         references = list(flip(regions_only, flips=REFERENCE_FLIP_COUNT, label="Regions").values())
-    edges, network_pairs, mean = (_test_responses(results, fit, family) for family in families)
-    region_statistic, region_p = _test_regions(results, references, families[0])
-    cluster_tests = {name: _test_clusters(results, items) for name, items in clusters.items()}
-    return CorrelationTests(edges, network_pairs, mean, region_statistic, region_p, cluster_tests)
+    return ResponseTests(
+        {name: _test_family(results, fit, span) for name, span in spans.items()},
+        _test_regions(results, references, edges) if are_edges else None,
+        {name: _test_clusters(results, items) for name, items in clusters.items()},
+    )
 
 
-def _fit_correlations(
-    z: np.ndarray,
-    pair_codes: np.ndarray,
-    design: np.ndarray,
-    contrasts: np.ndarray,
-    groups: Groups,
-    weights: np.ndarray,
-) -> Estimates:
-    """Estimate `contrasts` for the correlations, their network pairs' means and their mean."""
-    correlations = np.tanh(z)
-    averages = average_network_pairs(correlations, pair_codes)
-    responses = np.hstack([correlations, averages], dtype=z.dtype)
-    return fit_least_squares(responses, design, contrasts, groups, weights)
+def average_by_code(values: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    """Average the columns of `values`, (n, M), that have equal `codes`, (M,)."""
+    return np.array([np.bincount(codes, row) for row in values]) / np.bincount(codes)
 
 
-def _test_responses(results: Sequence[FlipResult], fit: Estimates, family: range) -> ResponseTests:
+def _average_families(
+    values: np.ndarray, families: Mapping[str, np.ndarray | None]
+) -> list[np.ndarray]:
+    return [average_by_code(values, codes) for codes in families.values() if codes is not None]
+
+
+def _locate_families(
+    value_count: int, families: Mapping[str, np.ndarray | None]
+) -> dict[str, range]:
+    """Return each family's columns in the values followed by the result of `_average_families`."""
+    spans, start = dict.fromkeys(families, range(value_count)), value_count
+    for name, codes in families.items():
+        if codes is not None:
+            spans[name] = range(start, start + codes.max() + 1)
+            start = spans[name].stop
+    return spans
+
+
+def _test_family(results: Sequence[FlipResult], fit: Estimates, family: range) -> FamilyTests:
     span = slice(family.start, family.stop)
     t = np.array([result.t[span] for result in results])
     p_fwer, q = np.full((2, *t.shape), np.nan)
@@ -199,20 +210,21 @@ def _test_responses(results: Sequence[FlipResult], fit: Estimates, family: range
         histogram = ScoreHistogram(family)
         pooled = [compute_pooled_p(r.statistics[histogram], r.scores[span]) for r in results]
         q = false_discovery_control(pooled, axis=1)
-    delta_r, margin = fit.estimate[:, span], fit.margin[:, span]
-    effect_size = delta_r * compute_reciprocal(fit.residual_sd[span])
-    return ResponseTests(delta_r, delta_r - margin, delta_r + margin, effect_size, t, p_fwer, q)
+    estimate, margin = fit.estimate[:, span], fit.margin[:, span]
+    effect_size = estimate * compute_reciprocal(fit.residual_sd[span])
+    return FamilyTests(estimate, estimate - margin, estimate + margin, effect_size, t, p_fwer, q)
 
 
 def _test_regions(
     results: Sequence[FlipResult], references: Sequence[FlipResult], edges: range
-) -> tuple[np.ndarray, np.ndarray]:
+) -> RegionTests:
     if not results[0].statistics:
         missing = np.full((len(results), count_regions(len(edges))), np.nan)
-        return missing, missing
+        return RegionTests(missing, missing)
     sums = ([r.statistics[RegionSumOfSquares(edges)] for r in rs] for rs in (results, references))
     observed, maxima = map(np.array, zip(*map(standardize_region_sums, *sums), strict=True))
-    return observed, compute_max_statistic_p(maxima.max(axis=0).clip(0), observed.clip(0))
+    p_fwer = compute_max_statistic_p(maxima.max(axis=0).clip(0), observed.clip(0))
+    return RegionTests(observed, p_fwer)
 
 
 def _test_clusters(

@@ -10,14 +10,15 @@ from connectra.connectome.fisher import build_symmetric_matrix
 from connectra.connectome.networks import encode_network_pairs
 from connectra.inference import scores
 from connectra.inference.basis import BasisFactory
-from connectra.inference.correlation_tests import find_cohort_communities, run_correlation_tests
 from connectra.inference.hypotheses import Hypothesis
+from connectra.inference.response_tests import run_response_tests
 from connectra.inference.weighting import (
     Groups,
     compute_precision_weighted_mean,
     equalize_row_variances,
     normalize_edges,
 )
+from connectra.workflows.regression.responses.correlation import find_cohort_communities
 
 CONTRASTS = {Hypothesis((0,)): np.array([2.0, 0, 0]), Hypothesis((1, 2)): np.array([0, 1.0, -1])}
 
@@ -33,7 +34,9 @@ def draw_study(scan_count, region_count):
 
 def run_tests(z, design, codes, contrasts=CONTRASTS, groups=None, flips=199):
     options = {"cluster_thresholds": {"nbs": 2.0, "tfce": 1.0}, "flips": flips, "runner": Runner(1)}
-    return run_correlation_tests(z, design, contrasts, codes, groups, **options)
+    options |= {"invert_link": np.tanh, "are_edges": True}
+    families = {"edges": None, "network_pairs": codes, "mean_connectivity": 0 * codes}
+    return run_response_tests(z, design, contrasts, families, groups, **options)
 
 
 def enumerate_flips(responses, design, columns, all_responses):
@@ -73,9 +76,12 @@ def test_p_values_match_exhaustive_enumeration(monkeypatch):
     z, design, codes = draw_study(10, 7)
     actual = run_tests(z, design, codes, flips=7999)
     pair_means = np.column_stack([z[:, codes == code].mean(axis=1) for code in range(3)])
-    families = (actual.mean, z.mean(axis=1, keepdims=True)), (actual.network_pairs, pair_means)
+    families = (
+        (actual.families["mean_connectivity"], z.mean(axis=1, keepdims=True)),
+        (actual.families["network_pairs"], pair_means),
+    )
     all_responses = np.column_stack([z, pair_means, z.mean(axis=1)])
-    for tests, responses in (*families, (actual.edges, z)):
+    for tests, responses in (*families, (actual.families["edges"], z)):
         by_contrast = [
             enumerate_flips(responses, design, columns, all_responses) for columns in ([0], [1, 2])
         ]
@@ -84,8 +90,8 @@ def test_p_values_match_exhaustive_enumeration(monkeypatch):
         np.testing.assert_allclose(tests.p_fwer, compute_family_wise_p(np.abs(t)), atol=0.015)
 
     regions = stats.zscore(build_symmetric_matrix(fractions).sum(axis=-1), axis=1)
-    np.testing.assert_allclose(actual.region_statistic, regions[:, 0], atol=0.1)
-    np.testing.assert_allclose(actual.region_p_fwer, compute_family_wise_p(regions), atol=0.025)
+    np.testing.assert_allclose(actual.regions.statistic, regions[:, 0], atol=0.1)
+    np.testing.assert_allclose(actual.regions.p_fwer, compute_family_wise_p(regions), atol=0.025)
     expected = compute_family_wise_p(np.apply_along_axis(compute_extents, 2, t))
     assert expected.min() < 0.3
     np.testing.assert_allclose(actual.clusters["nbs"].p, expected, atol=0.015)
@@ -93,7 +99,7 @@ def test_p_values_match_exhaustive_enumeration(monkeypatch):
 
 def test_region_statistic_does_not_depend_on_the_flip_count():
     z, design, codes = draw_study(60, 7)
-    few, many = (run_tests(z, design, codes, flips=n).region_statistic for n in (19, 2999))
+    few, many = (run_tests(z, design, codes, flips=n).regions.statistic for n in (19, 2999))
     assert few.max() > np.sqrt(20)  # the bound of a z-score among 20 values
     np.testing.assert_allclose(few, many, atol=1e-4)
 
@@ -103,10 +109,16 @@ def test_delta_r_and_effect_size_are_those_of_least_squares():
     actual = run_tests(z, design, codes, flips=0)
     coef, squares = np.linalg.lstsq(np.column_stack([design, np.ones(40)]), np.tanh(z))[:2]
     expected = np.array([2 * coef[0], coef[1] - coef[2]])
-    np.testing.assert_allclose(actual.edges.delta_r, expected, atol=1e-10)
-    np.testing.assert_allclose(actual.edges.effect_size, expected / np.sqrt(squares / 36))
-    np.testing.assert_allclose(actual.mean.delta_r[:, 0], expected.mean(axis=1))
-    np.testing.assert_allclose(actual.network_pairs.delta_r[:, 0], expected[:, :6].mean(axis=1))
+    np.testing.assert_allclose(actual.families["edges"].estimate, expected, atol=1e-10)
+    np.testing.assert_allclose(
+        actual.families["edges"].effect_size, expected / np.sqrt(squares / 36)
+    )
+    np.testing.assert_allclose(
+        actual.families["mean_connectivity"].estimate[:, 0], expected.mean(axis=1)
+    )
+    np.testing.assert_allclose(
+        actual.families["network_pairs"].estimate[:, 0], expected[:, :6].mean(axis=1)
+    )
 
 
 def test_paired_scans_give_the_paired_t():
@@ -115,8 +127,10 @@ def test_paired_scans_give_the_paired_t():
     z += 0.3 * np.random.default_rng(1).normal(size=(30, 28))[persons] + 0.1 * condition[:, None]
     design = np.column_stack([condition, np.eye(30)[persons, 1:]])
     actual = run_tests(z, design, codes, {Hypothesis((0,)): np.eye(30)[0]}, persons)
-    np.testing.assert_allclose(actual.edges.t[0], stats.ttest_rel(z[1::2], z[::2])[0], atol=1e-4)
-    assert actual.mean.p_fwer.item() == 1 / 200
+    np.testing.assert_allclose(
+        actual.families["edges"].t[0], stats.ttest_rel(z[1::2], z[::2])[0], atol=1e-4
+    )
+    assert actual.families["mean_connectivity"].p_fwer.item() == 1 / 200
 
 
 def test_result_is_invariant_to_the_tile_size(monkeypatch):
@@ -124,8 +138,10 @@ def test_result_is_invariant_to_the_tile_size(monkeypatch):
     expected = run_tests(z, design, codes, flips=99)
     monkeypatch.setattr(scores, "TILE_ENTRIES", 1)
     actual = run_tests(z, design, codes, flips=99)
-    np.testing.assert_allclose(actual.region_statistic, expected.region_statistic, atol=1e-4)
-    np.testing.assert_array_equal(actual.network_pairs.p_fwer, expected.network_pairs.p_fwer)
+    np.testing.assert_allclose(actual.regions.statistic, expected.regions.statistic, atol=1e-4)
+    np.testing.assert_array_equal(
+        actual.families["network_pairs"].p_fwer, expected.families["network_pairs"].p_fwer
+    )
     np.testing.assert_array_equal(actual.clusters["tfce"].p, expected.clusters["tfce"].p)
 
 
