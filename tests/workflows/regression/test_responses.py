@@ -91,7 +91,7 @@ def test_saved_response_is_reported_without_its_class(result, tmp_path):
     description, table = builder.build_sections()["Strength"]
     assert (description, table.file) == ("A sum of correlations.", "strength.tsv")
     assert [column.heading for column in table.columns[:2]] == ["Node", "Difference in strength"]
-    assert sorted(row[0][0] for row in table.rows) == cohort.regions[:2]
+    assert sorted(row[0][0] for row in table.rows) == ["1", "2"]
 
 
 def test_single_value_is_harmonised_and_compared_in_pairs(cohort):
