@@ -60,12 +60,6 @@ def load_study_cohort(study: Study) -> Cohort:
     return cohort.filter(study.where) if study.where else cohort
 
 
-def get_model_input(cohort: Cohort):
-    if not cohort.has_series:
-        return cohort.correlations
-    return [scan * scale for scan, scale in zip(cohort.series, cohort.amplitudes, strict=True)]
-
-
 def build_labels(study: Study, table: pd.DataFrame) -> dict[str, Labels]:
     groups = pd.factorize(table[study.groups])[0] if study.groups else None
     blocks = pd.factorize(table[study.site])[0] if study.site else None
@@ -109,7 +103,7 @@ def tabulate_scores(labels: Labels, folds, predictions) -> pd.DataFrame:
 
 def run_study(study: Study) -> pd.DataFrame:
     cohort = load_study_cohort(study)
-    table, scans = cohort.participants, prepare_scans(get_model_input(cohort))
+    table, scans = cohort.participants, prepare_scans(cohort)
     labels = build_labels(study, table)
     confounds = np.empty((len(table), 0))
     if study.site:

@@ -12,7 +12,7 @@ from scipy.stats import spearmanr
 from sklearn.metrics import roc_auc_score
 
 from benchmarks.cohorts import SHARED
-from benchmarks.validity.braingnn_accuracy import STUDIES, get_model_input, load_study_cohort
+from benchmarks.validity.braingnn_accuracy import STUDIES, load_study_cohort
 from connectra import BrainGNN
 from connectra.evaluation.kernel_ridge import predict_kernel_ridge
 from connectra.features.views import fit_views
@@ -66,7 +66,7 @@ def run_shuffle_study(shuffle_count: int = 100, fit_count: int = 20) -> pd.Serie
     cohort = load_study_cohort(STUDIES["cni"])
     image = np.asarray(nibabel.load(SHARED / "formats/abide_1d/aal_mask_pad.nii.gz").dataobj)
     parcel_sizes = np.unique(image[image > 0], return_counts=True)[1]
-    views, rejections, correlations = fit_views(get_model_input(cohort)), [], []
+    views, rejections, correlations = fit_views(cohort), [], []
     diagnoses = (cohort.participants["diagnosis"] == "ADHD").to_numpy(int)
     for seed in range(shuffle_count):
         y = np.random.default_rng(seed).permutation(diagnoses)

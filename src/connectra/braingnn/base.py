@@ -12,7 +12,6 @@ from sklearn.utils.validation import check_is_fitted
 
 from connectra._utils.device import resolve_device
 from connectra._utils.random_streams import create_replicate_rng
-from connectra._utils.validation import parse_column
 from connectra.braingnn import paper_model, sparse_linear
 from connectra.braingnn.encoder import MIN_LENGTH
 from connectra.braingnn.model import Model, ModelOutput
@@ -20,7 +19,7 @@ from connectra.braingnn.paper_model import TrainingSet, fit_paper_models
 from connectra.braingnn.regional_model import SHARE_PREFIX, RegionalModel, fit_regional_model
 from connectra.braingnn.serialization import serialize_model
 from connectra.exceptions import InputError
-from connectra.features.scans import Scans, parse_confounds, prepare_scans
+from connectra.features.scans import Scans, parse_column, parse_confounds, prepare_scans
 from connectra.features.scores import VIEW_WEIGHTS
 from connectra.features.views import Views, fit_views
 from connectra.targets.base import Target
@@ -169,12 +168,11 @@ class BaseBrainGNN(BaseEstimator, ABC):
     @property
     def shrinkage_(self) -> Any:
         """The shrinkage intensity ("regional" only), by atlas name for a mapping."""
-        by_atlas = [self.model_.arrays]
-        if isinstance(self.model_, RegionalModel):
-            by_atlas = self.model_.transformer.arrays
-        if "shrinkage" not in by_atlas[0]:
+        tensors = self.model_.to_tensors()
+        keys = [f"atlas{index}.shrinkage" for index in range(len(self.model_.layouts))]
+        if keys[0] not in tensors:
             return None
-        return self._label_atlases([arrays["shrinkage"].item() for arrays in by_atlas])
+        return self._label_atlases([tensors[key].item() for key in keys])
 
     @property
     def length_(self) -> int | None:

@@ -4,6 +4,7 @@ A paper model's arrays convert to the current ones. A regional model was a diffe
 input weights from ridge regression, so this module keeps its forward pass.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -15,17 +16,19 @@ from connectra.braingnn.layers import POOLING_RATIOS, WIDTH, Dense, GatedLayer, 
 from connectra.braingnn.model import Model, convert_outputs, load_network
 from connectra.braingnn.regional_model import SHARE_PREFIX
 from connectra.connectome.confounds import remove_confounds
-from connectra.connectome.fisher import apply_to_eigenvalues
 from connectra.connectome.shrinkage import Shrinkage
 from connectra.features.scans import AtlasLayout, Scans
+from connectra.features.tangent import apply_tangent_map
 
 HEADS = ("whitened", "fisher", "plain", "lead", "rhythm")  # matrices have only the first three
 
 
-def migrate_format_1(
+def migrate_model(
     config: dict[str, Any], tensors: dict[str, np.ndarray]
 ) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-    """Return the `config` and `tensors` of a format 1 model with the current keys."""
+    """Return the `config` and `tensors` of a model of any format with the current keys."""
+    if "target" in config:
+        return config, tensors
     layout, architecture = config["layout"], config["settings"]["architecture"]
     atlas = AtlasLayout(None, layout["has_series"], config["n_regions"], layout["names"])
     migrated = {
@@ -41,6 +44,11 @@ def migrate_format_1(
     shares = tensors["shares"].reshape(-1, 2).sum(axis=1, keepdims=True)
     by_head = zip(HEADS, shares / (shares.sum() or 1), strict=False)
     return migrated, tensors | {SHARE_PREFIX + head: share for head, share in by_head}
+
+
+def find_legacy_restorer(tensors: dict[str, np.ndarray]) -> Callable[..., Model] | None:
+    """Return the function that restores `tensors`, if they have no current architecture."""
+    return _restore_format_1_regional_model if "slopes" in tensors else None
 
 
 class Format1RegionalNet(nn.Module):
@@ -112,10 +120,13 @@ class Format1RegionalModel(Model):
         shrinkage.check_conditioning(correlations, [f"scan {row + 1}" for row in scans.rows])
         shrunk, whitener = shrinkage.transform(correlations), self.arrays["whitener"]
         off_diagonal, centre = 1 - np.eye(len(whitener)), self.arrays["centre"]
-        fisher = apply_to_eigenvalues(shrunk, np.log) * off_diagonal - centre
+        logarithms, whitened = torch.tensor(shrunk), torch.tensor(whitener @ shrunk @ whitener)
+        apply_tangent_map(logarithms)
+        apply_tangent_map(whitened)
+        fisher = logarithms.numpy() * off_diagonal - centre
         fisher /= np.sqrt(np.sum(fisher**2, axis=(1, 2), keepdims=True) + 1e-12)
         scores = {
-            "whitened": apply_to_eigenvalues(whitener @ shrunk @ whitener, np.log),
+            "whitened": whitened.numpy(),
             "fisher": fisher + centre / (np.linalg.norm(centre) + 1e-6),
             "plain": shrunk * off_diagonal,
         }
@@ -128,7 +139,7 @@ class Format1RegionalModel(Model):
         return scores
 
 
-def restore_format_1_regional_model(
+def _restore_format_1_regional_model(
     tensors: dict[str, np.ndarray],
     layouts: list[AtlasLayout],
     output_size: int,
@@ -137,9 +148,8 @@ def restore_format_1_regional_model(
 ) -> Format1RegionalModel:
     """Return the model whose `to_tensors` is `tensors`."""
     network = Format1RegionalNet(len(tensors["slopes"]))
-    return Format1RegionalModel(
-        network, load_network(network, tensors), layouts, confound_count, epoch_count
-    )
+    arrays = load_network(network, tensors) | {"atlas0.shrinkage": tensors["shrinkage"]}
+    return Format1RegionalModel(network, arrays, layouts, confound_count, epoch_count)
 
 
 def _compute_lagged_covariance(series: np.ndarray) -> np.ndarray:

@@ -4,13 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from connectra.braingnn.migrations import migrate_format_1, restore_format_1_regional_model
+from connectra.braingnn.migrations import find_legacy_restorer, migrate_model
 from connectra.braingnn.model import Model
 from connectra.braingnn.paper_model import restore_paper_model
 from connectra.braingnn.regional_model import restore_regional_model
 from connectra.features.scans import AtlasLayout, prepare_scans
 from connectra.targets.base import Target
 from connectra.targets.parsing import parse_target
+
+RESTORERS = {"regional": restore_regional_model, "paper": restore_paper_model}
 
 
 def serialize_model(
@@ -31,12 +33,8 @@ def deserialize_model(
     config: dict[str, Any], tensors: dict[str, np.ndarray]
 ) -> tuple[dict[str, Any], Target, Model]:
     """Invert `serialize_model`. A damaged input raises one of Python's built-in errors."""
-    if "target" not in config:
-        config, tensors = migrate_format_1(config, tensors)
-    restorers = {"regional": restore_regional_model, "paper": restore_paper_model}
-    restore = restorers[config["settings"]["architecture"]]
-    if "slopes" in tensors:
-        restore = restore_format_1_regional_model
+    config, tensors = migrate_model(config, tensors)
+    restore = find_legacy_restorer(tensors) or RESTORERS[config["settings"]["architecture"]]
     target, layouts = parse_target(config["target"]), [AtlasLayout(**a) for a in config["atlases"]]
     model = restore(tensors, layouts, target.output_size, config["n_confounds"], config["n_epochs"])
     outputs = _predict_synthetic_scan(model)
@@ -52,5 +50,5 @@ def _predict_synthetic_scan(model: Model) -> np.ndarray:
         size = layout.region_count
         series = np.random.default_rng(0).standard_normal((size + 9, size)) * np.arange(1, size + 1)
         inputs[layout.name] = [series if layout.has_series else np.eye(size)]
-    scans = prepare_scans(inputs.get(None, inputs), "cpu", sites=[""])
+    scans = prepare_scans(inputs, "cpu", sites=[""])
     return model.predict(scans, np.zeros((1, model.confound_count)), "cpu").outputs

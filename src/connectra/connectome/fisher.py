@@ -57,14 +57,6 @@ def count_regions(edge_count: int) -> int:
     return size
 
 
-def apply_to_eigenvalues(
-    matrices: np.ndarray, function: Callable[[np.ndarray], np.ndarray]
-) -> np.ndarray:
-    """Apply `function` to the eigenvalues of symmetric matrices, (..., K, K)."""
-    values, vectors = np.linalg.eigh(matrices)
-    return (vectors * function(values)[..., None, :]) @ vectors.mT
-
-
 def to_fisher(networks: ArrayLike, jobs: int | None = None) -> np.ndarray:
     """Compute Fisher edges: the strict lower triangle of the matrix logarithm.
 

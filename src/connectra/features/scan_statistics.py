@@ -11,7 +11,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from connectra.connectome.estimation import compute_correlations, validate_correlations
 from connectra.features.tangent import apply_tangent_map, shrink_covariances
 
 BAND_EDGE = 0.05  # Hz
@@ -22,52 +21,38 @@ LOGARITHM_SHRINKAGE = 0.2
 BAND_SHRINKAGE = 0.5  # a band has fewer degrees of freedom than the whole series
 
 
-def compute_matrix_statistics(
-    matrices: Sequence[np.ndarray], device: torch.device
+def compute_temporal_statistics(
+    series: Sequence[np.ndarray],
+    correlations: np.ndarray,
+    repetition_times: np.ndarray,
+    device: torch.device,
 ) -> dict[str, np.ndarray]:
-    """Return the validated ``correlation`` of `matrices`, and its ``logarithm``."""
-    correlations = np.array(matrices, np.float32)
-    validate_correlations(correlations, [f"scan {i + 1}" for i in range(len(matrices))])
-    logarithms = _compute_logarithms(correlations, LOGARITHM_SHRINKAGE, device)
-    return {"correlation": correlations, "logarithm": logarithms}
-
-
-def compute_series_statistics(
-    series: Sequence[np.ndarray], repetition_times: np.ndarray, device: torch.device
-) -> dict[str, np.ndarray]:
-    """Compute the statistics of standardised `series`, whose NaN rows are gaps.
-
-    `repetition_times` (n_scans,) are in seconds.
+    """Compute the statistics of standardised `series` that depend on `repetition_times` (seconds).
 
     Returns
     -------
     dict of ndarray
-        One row per scan. ``ledoit_wolf`` is the shrinkage intensity, ``low_variance`` the share of
-        the variance below `BAND_EDGE`, and ``autocorrelation`` has one column per region. The rest
-        are matrices: ``correlation``; its ``logarithm``, and those of ``low_band`` and
-        ``high_band``; and ``lag_L[a, b]``, the covariance of a with b 2 L seconds earlier.
+        One row per scan. ``low_variance`` is the share of the variance below `BAND_EDGE`, and
+        ``autocorrelation`` has one column per region. The rest are matrices: the logarithms of the
+        ``low_band`` and ``high_band`` parts of `correlations`; and ``lag_L[a, b]``, the covariance
+        of a with b 2 L seconds earlier.
     """
     statistics: dict[str, np.ndarray] = {}
-    for index, scan in enumerate(series):
-        correlation, intensity = compute_correlations([scan])
-        values = {"correlation": correlation[0].astype(np.float32), "ledoit_wolf": intensity[0]}
-        volumes, repetition_time = torch.tensor(scan, device=device), float(repetition_times[index])
-        for name, tensor in _compute_temporal_statistics(volumes, repetition_time).items():
-            values[name] = tensor.cpu().numpy()
-        for name, value in values.items():
+    for index, (scan, time) in enumerate(zip(series, repetition_times.tolist(), strict=True)):
+        for name, tensor in _compute_covariances(torch.tensor(scan, device=device), time).items():
+            value = tensor.cpu().numpy()
             if index == 0:
                 statistics[name] = np.empty((len(series), *value.shape), value.dtype)
             statistics[name][index] = value
-    correlations, low_band = statistics["correlation"], statistics["low_band"]
+    low_band = statistics["low_band"]
     return statistics | {
         "low_variance": np.einsum("nkk->nk", low_band).mean(axis=1),
-        "logarithm": _compute_logarithms(correlations, LOGARITHM_SHRINKAGE, device),
-        "low_band": _compute_logarithms(low_band, BAND_SHRINKAGE, device),
-        "high_band": _compute_logarithms(correlations - low_band, BAND_SHRINKAGE, device),
+        "low_band": compute_logarithms(low_band, BAND_SHRINKAGE, device),
+        "high_band": compute_logarithms(correlations - low_band, BAND_SHRINKAGE, device),
     }
 
 
-def _compute_logarithms(
+def compute_logarithms(
     covariances: np.ndarray, shrinkage: float, device: torch.device
 ) -> np.ndarray:
     """Return the matrix logarithms of the shrunk correlation matrices of `covariances`."""
@@ -77,7 +62,7 @@ def _compute_logarithms(
     return matrices.cpu().numpy()
 
 
-def _compute_temporal_statistics(scan: Tensor, repetition_time: float) -> dict[str, Tensor]:
+def _compute_covariances(scan: Tensor, repetition_time: float) -> dict[str, Tensor]:
     is_usable = ~scan[:, 0].isnan()
     first, last = is_usable.nonzero()[[0, -1], 0].tolist()
     # Gaps are filled with the mean, zero, so that no product spans one.

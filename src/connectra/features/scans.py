@@ -11,15 +11,17 @@ import torch
 from connectra._utils.device import resolve_device
 from connectra._utils.parallel import limit_native_threads
 from connectra._utils.text import format_truncated_list
-from connectra._utils.validation import parse_column
+from connectra.connectome.estimation import compute_correlations, validate_correlations
+from connectra.data.cohort import Cohort
 from connectra.data.matrices import is_matrix
 from connectra.data.regions import align_scans
-from connectra.data.scans import convert_to_scan, standardize_series
+from connectra.data.scans import convert_to_scan, decompose_series
 from connectra.exceptions import InputError
 from connectra.features.scan_statistics import (
     DEFAULT_REPETITION_TIME,
-    compute_matrix_statistics,
-    compute_series_statistics,
+    LOGARITHM_SHRINKAGE,
+    compute_logarithms,
+    compute_temporal_statistics,
 )
 
 MAX_REPETITION_TIME = 30.0  # seconds
@@ -37,7 +39,11 @@ class AtlasLayout:
 
 @dataclass(frozen=True)
 class AtlasScans:
-    """One atlas's standardised `series` (empty for matrices) and `statistics`, by scan."""
+    """One atlas's standardised `series` (empty for matrices) and `statistics`, by scan.
+
+    The statistics are ``correlation`` and its ``logarithm``. Series also have the ``ledoit_wolf``
+    intensity, the centred log ``amplitude`` of each region, and `compute_temporal_statistics`.
+    """
 
     layout: AtlasLayout
     series: list[np.ndarray]
@@ -88,7 +94,7 @@ def prepare_scans(
 
     Parameters
     ----------
-    X : sequence of ndarray, or a mapping from atlas names to such sequences
+    X : sequence of ndarray or Cohort, or a mapping from atlas names to either
         Series (n_volumes, n_regions), whose NaN rows are gaps, or correlation matrices. The columns
         of a DataFrame name its regions. `Scans` is accepted too.
     device : str, optional
@@ -106,11 +112,12 @@ def prepare_scans(
     Returns
     -------
     Scans
-        Valid as `X` for every estimator of this package.
+        Valid as `X` for `BrainGNN`, `BrainGNNRegressor` and `fit_views`.
     """
     scans = X
     if not isinstance(X, Scans):
-        inputs = {str(name): X[name] for name in X} if isinstance(X, Mapping) else {None: X}
+        inputs = X if isinstance(X, Mapping) else {None: X}
+        inputs = {None if name is None else str(name): inputs[name] for name in inputs}
         region_names = {layout.name: layout.region_names for layout in layouts or []}
         atlases = [
             _prepare_atlas(
@@ -149,12 +156,23 @@ def apply_repetition_time(scans: Scans, fitted_time: float | None, device: torch
         series = [atlas.series[row] for row in rows] if atlas.layout.has_series else []
         statistics = {key: values[rows] for key, values in atlas.statistics.items()}
         if series:
-            updated = compute_series_statistics([series[i] for i in stale], times[stale], device)
+            subset, correlations = [series[i] for i in stale], statistics["correlation"][stale]
+            updated = compute_temporal_statistics(subset, correlations, times[stale], device)
             for key, values in updated.items():
                 statistics[key][stale] = values
         atlases.append(AtlasScans(atlas.layout, series, statistics))
     sites = None if scans.sites is None else scans.sites[rows]
     return Scans(atlases, np.arange(len(rows)), sites, times, scans.names[rows])
+
+
+def parse_column(values: Any, scan_count: int, name: str) -> np.ndarray:
+    """Return `values` as an array (n_scans,) with no missing entry."""
+    column = np.asarray(values)
+    if column.shape != (scan_count,):
+        raise InputError(f"There are {scan_count} scans, but {name} has shape {column.shape}.")
+    if pd.isna(column).any():
+        raise InputError(f"{name} is missing for scan {pd.isna(column).argmax() + 1}.")
+    return column
 
 
 def parse_confounds(confounds: Any, scan_count: int, column_count: int | None = None) -> np.ndarray:
@@ -200,10 +218,38 @@ def _prepare_atlas(
     repetition_times: Any,
     device: torch.device,
 ) -> AtlasScans:
+    if isinstance(items, Cohort):
+        series, amplitudes, region_names = items.series or [], items.amplitudes, items.regions
+        correlations, intensities = items.correlations, items.ledoit_wolf_intensities
+    else:
+        arrays, has_series, region_names = _parse_arrays(items, region_names)
+        series, amplitudes = _standardize_scans(arrays) if has_series else ([], None)
+        correlations, intensities = (
+            compute_correlations(series) if has_series else (_stack_matrices(arrays), None)
+        )
+    correlations = correlations.astype(np.float32)
+    statistics = {
+        "correlation": correlations,
+        "logarithm": compute_logarithms(correlations, LOGARITHM_SHRINKAGE, device),
+    }
+    if amplitudes is not None and intensities is not None:
+        times = _parse_repetition_times(repetition_times, len(series))
+        times = np.nan_to_num(times, nan=DEFAULT_REPETITION_TIME)
+        statistics |= compute_temporal_statistics(series, correlations, times, device)
+        logs = np.log(amplitudes, dtype=np.float64)
+        statistics["amplitude"] = (logs - logs.mean(axis=1, keepdims=True)).astype(np.float32)
+        statistics["ledoit_wolf"] = intensities
+    layout = AtlasLayout(name, bool(series), correlations.shape[1], region_names)
+    return AtlasScans(layout, series, statistics)
+
+
+def _parse_arrays(
+    items: Any, region_names: list[str] | None
+) -> tuple[list[np.ndarray], bool, list[str] | None]:
+    """Return the arrays in the order of `region_names`, whether they are series, and the names."""
     if isinstance(items, str | Mapping | pd.DataFrame) or not isinstance(items, Iterable):
         raise InputError(
-            f"Expected a sequence with one array per scan, got a {type(items).__name__}. "
-            "From a Cohort, pass cohort.series or cohort.networks."
+            f"Expected a sequence with one array per scan, got a {type(items).__name__}."
         )
     scans = [convert_to_scan(item, f"scan {i + 1}") for i, item in enumerate(items)]
     if not scans:
@@ -211,51 +257,35 @@ def _prepare_atlas(
     has_series = not is_matrix(scans[0].values)
     header = align_scans(scans, square=not has_series)
     arrays = [scan.values for scan in scans]
-    if header is not None and region_names is not None and list(header) != region_names:
-        order = _find_region_order(header, region_names)
-        arrays = [
-            array[:, order] if has_series else array[np.ix_(order, order)] for array in arrays
-        ]
-    if header is not None:
-        region_names = region_names or list(header)
-    layout = AtlasLayout(name, has_series, arrays[0].shape[1], region_names)
-    if not has_series:
-        if len({array.shape for array in arrays}) > 1:
-            raise InputError("Some scans are matrices and others are series. Pass one kind.")
-        return AtlasScans(layout, [], compute_matrix_statistics(arrays, device))
-    series = [_standardize_scan(array, index) for index, array in enumerate(arrays)]
-    times = _parse_repetition_times(repetition_times, len(series))
-    times = np.nan_to_num(times, nan=DEFAULT_REPETITION_TIME)
-    statistics = compute_series_statistics(series, times, device)
-    amplitudes = list(map(_compute_log_amplitudes, arrays, series))
-    statistics["amplitude"] = np.array(amplitudes, np.float32)
-    return AtlasScans(layout, series, statistics)
-
-
-def _find_region_order(header: Sequence[str], region_names: list[str]) -> np.ndarray:
+    if header is None or region_names is None:
+        return arrays, has_series, region_names if header is None else list(header)
     if missing := [name for name in region_names if name not in header]:
         raise InputError(
             f"The scans lack the model's regions {format_truncated_list(missing)}. "
             "Pass scans from the model's atlas."
         )
-    return pd.Index(header).get_indexer(region_names)
+    order = pd.Index(header).get_indexer(region_names)
+    indices = np.s_[:, order] if has_series else np.ix_(order, order)
+    return [array[indices] for array in arrays], has_series, region_names
 
 
-def _standardize_scan(values: np.ndarray, index: int) -> np.ndarray:
-    series = standardize_series(values)
-    invalid = np.flatnonzero(np.isnan(series).all(axis=0))
-    if len(invalid):
+def _stack_matrices(arrays: list[np.ndarray]) -> np.ndarray:
+    if len({array.shape for array in arrays}) > 1:
+        raise InputError("Some scans are matrices and others are series. Pass one kind.")
+    matrices = np.array(arrays, np.float32)
+    validate_correlations(matrices, [f"scan {i + 1}" for i in range(len(arrays))])
+    return matrices
+
+
+def _standardize_scans(arrays: list[np.ndarray]) -> tuple[list[np.ndarray], np.ndarray]:
+    """Return the standardised series and their amplitudes (n_scans, n_regions)."""
+    series, amplitudes = zip(*map(decompose_series, arrays), strict=True)
+    if len(invalid := np.argwhere(np.isnan(amplitudes)) + 1):
         raise InputError(
-            f"Region {invalid[0] + 1} of scan {index + 1} is constant or missing. "
+            f"Region {invalid[0, 1]} of scan {invalid[0, 0]} is constant or missing. "
             "Build a Cohort from the series to exclude such regions."
         )
-    return series
-
-
-def _compute_log_amplitudes(values: np.ndarray, standardized: np.ndarray) -> np.ndarray:
-    """Return the log standard deviation of each region, centred over the regions."""
-    logs = np.log(values[np.isfinite(standardized[:, 0])].std(axis=0, dtype=np.float64))
-    return logs - logs.mean()
+    return list(series), np.array(amplitudes)
 
 
 def _match_layouts(scans: Scans, layouts: Sequence[AtlasLayout]) -> Scans:

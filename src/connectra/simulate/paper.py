@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from math import isfinite
 
 import numpy as np
+from scipy.linalg import toeplitz
 
-from connectra.connectome.fisher import apply_to_eigenvalues, count_regions, from_fisher, to_fisher
+from connectra.connectome.fisher import count_regions, from_fisher, to_fisher
 from connectra.exceptions import ConvergenceError, InputError
 
 _EFFECT_RANGES = np.array([[0.1, 0.5], [0.5, 1.0], [1.0, 1.5]])
@@ -142,10 +143,11 @@ class PaperDesign:
         return coef
 
     def _compute_noise_root(self) -> np.ndarray:
-        if self.dependence is not None:
-            return apply_to_eigenvalues(self.dependence, lambda values: np.sqrt(values.clip(0)))
-        order = np.arange(self.edge_count)
-        return apply_to_eigenvalues(self.rho ** np.abs(order[:, None] - order), np.sqrt)
+        covariance = self.dependence
+        if covariance is None:
+            covariance = toeplitz(self.rho ** np.arange(self.edge_count))
+        values, vectors = np.linalg.eigh(covariance)
+        return (vectors * np.sqrt(values.clip(0))) @ vectors.T
 
 
 def _sample_correlations(

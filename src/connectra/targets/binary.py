@@ -7,16 +7,8 @@ import numpy as np
 from scipy.special import expit, logit
 
 from connectra.targets.categorical import CategoricalTarget
-from connectra.targets.class_metrics import compute_balancing_weights, estimate_auc
-from connectra.targets.estimates import (
-    Estimate,
-    HeldOut,
-    Interval,
-    average_estimates,
-    compute_t_interval,
-    compute_wilson_interval,
-    estimate_mean,
-)
+from connectra.targets.class_metrics import estimate_auc
+from connectra.targets.estimates import Estimate, HeldOut, Interval, compute_wilson_interval
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -87,11 +79,7 @@ class BinaryTarget(CategoricalTarget):
     def compute_metrics(self, held_out: HeldOut, predictions: np.ndarray) -> dict[str, Interval]:
         """Return `auc`, `balanced_accuracy`, `brier`, `sensitivity` and `specificity`."""
         recalls = self._estimate_recalls(held_out, predictions)
-        brier = estimate_mean((predictions - held_out.y) ** 2, compute_balancing_weights(held_out))
-        return {
-            "auc": self.compute_primary_interval(held_out, predictions),
-            "balanced_accuracy": compute_wilson_interval(average_estimates(recalls), held_out),
-            "brier": compute_t_interval(brier, held_out, 0, 1, brier.value),
+        return super().compute_metrics(held_out, predictions) | {
             "sensitivity": compute_wilson_interval(recalls[1], held_out, stratum=1),
             "specificity": compute_wilson_interval(recalls[0], held_out, stratum=0),
         }

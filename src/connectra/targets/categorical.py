@@ -14,6 +14,8 @@ from connectra.targets.estimates import (
     Estimate,
     HeldOut,
     Interval,
+    average_estimates,
+    compute_t_interval,
     compute_wilson_interval,
     estimate_mean,
 )
@@ -78,6 +80,18 @@ class CategoricalTarget(Target):
         """Return Wilson's interval for the AUC."""
         auc = self.estimate_primary_metric(held_out, predictions)
         return compute_wilson_interval(auc, held_out)
+
+    def compute_metrics(self, held_out: HeldOut, predictions: np.ndarray) -> dict[str, Interval]:
+        """Return `auc`, `balanced_accuracy` and `brier`, which is scaled to the range 0 to 1."""
+        recall = average_estimates(self._estimate_recalls(held_out, predictions))
+        errors = predictions.reshape(-1, self.output_size) - self.build_response(held_out.y)
+        squared_errors = np.sum(errors**2, axis=1) / min(self.output_size, 2)
+        brier = estimate_mean(squared_errors, compute_balancing_weights(held_out))
+        return {
+            "auc": self.compute_primary_interval(held_out, predictions),
+            "balanced_accuracy": compute_wilson_interval(recall, held_out),
+            "brier": compute_t_interval(brier, held_out, 0, 1, brier.value),
+        }
 
     def build_error_tables(
         self, held_out: HeldOut, predictions: np.ndarray

@@ -9,15 +9,13 @@ from scipy.special import log_softmax, softmax
 
 from connectra.results.schema.supervised import name_class_auc_columns
 from connectra.targets.categorical import CategoricalTarget
-from connectra.targets.class_metrics import compute_balancing_weights, estimate_auc
+from connectra.targets.class_metrics import estimate_auc
 from connectra.targets.estimates import (
     Estimate,
     HeldOut,
     Interval,
     average_estimates,
-    compute_t_interval,
     compute_wilson_interval,
-    estimate_mean,
 )
 
 if TYPE_CHECKING:
@@ -82,16 +80,8 @@ class MulticlassTarget(CategoricalTarget):
 
     def compute_metrics(self, held_out: HeldOut, predictions: np.ndarray) -> dict[str, Interval]:
         """Return `auc`, `balanced_accuracy`, `brier` and the AUC of each class."""
-        y, weights = held_out.y, compute_balancing_weights(held_out)
-        recalls = self._estimate_recalls(held_out, predictions)
-        squared_errors = np.sum((predictions - self.build_response(y)) ** 2, axis=1) / 2
-        brier = estimate_mean(squared_errors, weights)
         aucs = self._estimate_class_aucs(held_out, predictions)
-        return {
-            "auc": compute_wilson_interval(average_estimates(aucs), held_out),
-            "balanced_accuracy": compute_wilson_interval(average_estimates(recalls), held_out),
-            "brier": compute_t_interval(brier, held_out, 0, 1, brier.value),
-        } | {
+        return super().compute_metrics(held_out, predictions) | {
             column: compute_wilson_interval(auc, held_out)
             for column, auc in zip(name_class_auc_columns(self.stratum_names), aucs, strict=True)
         }

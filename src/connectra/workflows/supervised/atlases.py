@@ -95,11 +95,6 @@ class AtlasCohorts:
                 )
         return type(self)(aligned)
 
-    def build_model_input(self) -> Any:
-        """Return the `X` of an estimator: series at their own amplitudes, or matrices."""
-        inputs = {name: _restore_amplitudes(cohort) for name, cohort in self.by_name.items()}
-        return inputs.get(None, inputs)
-
     def stack_tables(self, tables: Sequence[pd.DataFrame]) -> pd.DataFrame:
         """Join one table per atlas, with the column `atlas` if there are several."""
         if None in self.by_name:
@@ -175,9 +170,3 @@ def _check_quality_exclusions(
             "every atlas with `where`.",
             "where",
         )
-
-
-def _restore_amplitudes(cohort: Cohort) -> Sequence[np.ndarray] | np.ndarray:
-    if cohort.series is None or cohort.amplitudes is None:
-        return cohort.correlations
-    return [scan * scale for scan, scale in zip(cohort.series, cohort.amplitudes, strict=True)]

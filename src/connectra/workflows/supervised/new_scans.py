@@ -50,7 +50,7 @@ def predict_targets(
     if config.harmonized_column is not None:
         sites = match_levels(cohort.participants, config.harmonized_column, config.harmonized_sites)
     scans = prepare_scans(
-        cohorts.build_model_input(),
+        cohorts.by_name,
         options.device,
         sites=sites,
         repetition_times=read_repetition_times(cohort.participants),

@@ -102,7 +102,7 @@ class SupervisedSample:
     def prepare_scans(self) -> Scans:
         """Return the input of the models."""
         return prepare_scans(
-            self.cohorts.build_model_input(),
+            self.cohorts.by_name,
             self.options.device,
             sites=self.read_levels(self.options.harmonize),
             repetition_times=self.structure.repetition_times,
