@@ -8,7 +8,7 @@ from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import LinearRegression
 from sklearn.preprocessing import KernelCenterer
 
-from connectra import BrainGNN, InputError
+from connectra import BrainGNN, Cohort, InputError
 from connectra.evaluation.kernel_ridge import PENALTIES, predict_kernel_ridge
 from connectra.features.amplitudes import describe_zscored_scans
 from connectra.features.scans import prepare_scans
@@ -66,6 +66,22 @@ def test_views_of_new_scans_match_their_definitions():
         if view.shape[2] > 1:
             expected /= np.sqrt(np.mean(expected**2, axis=1, keepdims=True))
         assert_allclose(view.reshape(10, -1), expected, atol=5e-3, err_msg=name)
+
+
+@pytest.mark.parametrize("has_series", [True, False])
+def test_cohort_has_the_statistics_of_its_arrays(has_series):
+    arrays = list(SERIES) if has_series else [np.corrcoef(scan.T) for scan in TRUTH.series]
+    cohort = Cohort(arrays) if has_series else Cohort(networks=arrays)
+    actual, expected = (prepare_scans(x).atlases[0].statistics for x in (cohort, arrays))
+    assert actual.keys() == expected.keys()
+    for name, values in expected.items():
+        assert_allclose(actual[name], values, atol=1e-6, err_msg=name)
+
+
+def test_cohort_with_another_region_order_is_rejected():
+    cohort = Cohort(list(SERIES), regions=list("abcdef"))
+    with pytest.raises(InputError, match="regions in its order"):
+        fit_views(cohort).transformer.transform(cohort.select_regions(list("bacdef")))
 
 
 def test_tangent_features_of_two_matrices_are_opposite():

@@ -20,7 +20,7 @@ from connectra.connectome.shrinkage import Shrinkage
 from connectra.features.scans import AtlasLayout, Scans
 from connectra.features.tangent import apply_tangent_map
 
-HEADS = ("whitened", "fisher", "plain", "lead", "rhythm")  # matrices have only the first three
+FORMAT_1_VIEWS = ("whitened", "fisher", "plain", "lead", "rhythm")  # matrices have the first 3
 
 
 def migrate_model(
@@ -42,8 +42,8 @@ def migrate_model(
         added = {"confounds": tensors["confounds"][:, None], "calibration": np.array([1.0, 0.0])}
         return migrated, tensors | added
     shares = tensors["shares"].reshape(-1, 2).sum(axis=1, keepdims=True)
-    by_head = zip(HEADS, shares / (shares.sum() or 1), strict=False)
-    return migrated, tensors | {SHARE_PREFIX + head: share for head, share in by_head}
+    by_view = zip(FORMAT_1_VIEWS, shares / (shares.sum() or 1), strict=False)
+    return migrated, tensors | {SHARE_PREFIX + view: share for view, share in by_view}
 
 
 def find_legacy_restorer(tensors: dict[str, np.ndarray]) -> Callable[..., Model] | None:
@@ -85,20 +85,20 @@ class Format1RegionalModel(Model):
     def run_network(
         self, network: nn.Module, scans: Scans, confounds: np.ndarray, device: str | None
     ) -> tuple[np.ndarray, list[Tensor], list[Tensor]]:
-        """Apply the stored ridge weights to the head scores, and `network` to the result."""
+        """Apply the stored ridge weights to the view scores, and `network` to the result."""
         arrays, evidence, saliences, logits, total_gain = self.arrays, [], [], 0.0, 0.0
-        for head, scores in self._compute_head_scores(scans).items():
-            residuals = remove_confounds(scores, confounds, arrays[f"{head}.confounds"])
-            weights = arrays[f"{head}.weights"]
+        for view, scores in self._compute_view_scores(scans).items():
+            residuals = remove_confounds(scores, confounds, arrays[f"{view}.confounds"])
+            weights = arrays[f"{view}.weights"]
             power = weights**2 / (np.mean(weights**2) + 1e-30)
-            broad = weights + _compute_matrix_cube(weights) if head == "fisher" else weights
+            broad = weights + _compute_matrix_cube(weights) if view == "fisher" else weights
             for reading in (broad, weights * power):
                 evidence.append(np.vecdot(residuals, reading))
                 saliences.append(np.vecdot(reading, weights) / (np.vdot(reading, weights) + 1e-30))
-            if head != "rhythm":
-                gain = arrays[f"{head}.merit"] / arrays[f"{head}.scale"] * np.sqrt(power)
-                logits += gain * (residuals + arrays[f"{head}.mean"])
-                total_gain += arrays[f"{head}.merit"]
+            if view != "rhythm":
+                gain = arrays[f"{view}.merit"] / arrays[f"{view}.scale"] * np.sqrt(power)
+                logits += gain * (residuals + arrays[f"{view}.mean"])
+                total_gain += arrays[f"{view}.merit"]
         salience = arrays["shares"] @ saliences
         salience = (salience - salience.mean()) / (salience.std() + 1e-12)
         inputs = (
@@ -114,7 +114,7 @@ class Format1RegionalModel(Model):
         outputs, regions = network(*features, graph)
         return convert_outputs(outputs[0]), [graph[0]], [regions[0]]
 
-    def _compute_head_scores(self, scans: Scans) -> dict[str, np.ndarray]:
+    def _compute_view_scores(self, scans: Scans) -> dict[str, np.ndarray]:
         atlas, shrinkage = scans.atlases[0], Shrinkage(self.arrays["shrinkage"].item())
         correlations = atlas.statistics["correlation"][scans.rows].astype(float)
         shrinkage.check_conditioning(correlations, [f"scan {row + 1}" for row in scans.rows])

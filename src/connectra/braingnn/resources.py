@@ -30,6 +30,6 @@ def estimate_fit_memory(architecture: str, X: Any) -> int:
 
 
 def get_model_capacity(architecture: str, device: str | None, X: Any) -> int:
-    """Return the number of fits to `X` that a third of the free memory of a CUDA `device` holds."""
+    """Return how many models of `X` fit in a third of the free memory of a CUDA `device`."""
     free_bytes = torch.cuda.mem_get_info(resolve_device(device))[0]
     return max(1, free_bytes // (3 * estimate_fit_memory(architecture, X)))

@@ -32,7 +32,7 @@ def serialize_model(
 def deserialize_model(
     config: dict[str, Any], tensors: dict[str, np.ndarray]
 ) -> tuple[dict[str, Any], Target, Model]:
-    """Invert `serialize_model`. A damaged input raises one of Python's built-in errors."""
+    """Invert `serialize_model`. A corrupt input raises one of Python's built-in errors."""
     config, tensors = migrate_model(config, tensors)
     restore = find_legacy_restorer(tensors) or RESTORERS[config["settings"]["architecture"]]
     target, layouts = parse_target(config["target"]), [AtlasLayout(**a) for a in config["atlases"]]

@@ -122,10 +122,10 @@ def from_fisher(edges: ArrayLike, jobs: int | None = None) -> np.ndarray:
     edges = np.atleast_1d(edges)
     size = count_regions(edges.shape[-1])
     if not np.isfinite(edges).all():
-        raise InputError("The Fisher edges hold missing or infinite values.")
+        raise InputError("The Fisher edges contain missing or infinite values.")
     stack = edges.reshape(-1, edges.shape[-1])
-    networks = _transform_in_blocks(_solve_correlations, stack, size, (size, size), jobs)
-    return networks.reshape(*edges.shape[:-1], size, size)
+    matrices = _transform_in_blocks(_solve_correlations, stack, size, (size, size), jobs)
+    return matrices.reshape(*edges.shape[:-1], size, size)
 
 
 def _transform_in_blocks(
@@ -154,20 +154,20 @@ def _square_symmetric(matrices: np.ndarray, out: np.ndarray | None = None) -> np
     return np.matmul(matrices, matrices.mT, out=out)
 
 
-def _compute_edges(networks: np.ndarray) -> np.ndarray:
-    if not np.isfinite(networks).all():
+def _compute_edges(matrices: np.ndarray) -> np.ndarray:
+    if not np.isfinite(matrices).all():
         raise InputError("A correlation matrix has missing or infinite values.")
-    if np.abs(networks - networks.mT).max() > _FLOAT32_TOLERANCE:
+    if np.abs(matrices - matrices.mT).max() > _FLOAT32_TOLERANCE:
         raise InputError("Expected correlation matrices, but one is not symmetric.")
-    if np.abs(networks.diagonal(axis1=1, axis2=2) - 1).max() > _FLOAT32_TOLERANCE:
+    if np.abs(matrices.diagonal(axis1=1, axis2=2) - 1).max() > _FLOAT32_TOLERANCE:
         raise InputError("Expected correlation matrices, but one's diagonal is not 1.")
-    values, vectors = np.linalg.eigh(networks)
+    values, vectors = np.linalg.eigh(matrices)
     is_ill_conditioned = values[:, 0] < 1e-8 * values[:, -1]
     if is_ill_conditioned.any():
         # The Cholesky factor has the square root of the condition number, so its singular
         # values resolve eigenvalues that eigh rounds to zero or below.
         try:
-            factors = np.linalg.cholesky(networks[is_ill_conditioned])
+            factors = np.linalg.cholesky(matrices[is_ill_conditioned])
         except np.linalg.LinAlgError:
             raise InputError(
                 "A correlation matrix is singular or indefinite, so it has no logarithm. "
@@ -186,7 +186,7 @@ def _solve_correlations(edges: np.ndarray) -> np.ndarray:
     It uses only matrix products, which are many times faster than an eigendecomposition.
     """
     logs = build_symmetric_matrix(edges)
-    networks = np.empty_like(edges)
+    matrices = np.empty_like(edges)
     regions, pending = np.arange(logs.shape[-1]), np.arange(len(logs))
     squares = _sum_row_squares(logs)
     # The initial diagonal is exact to second order, and asymptotically for large edges.
@@ -204,9 +204,9 @@ def _solve_correlations(edges: np.ndarray) -> np.ndarray:
         is_converged = error < _TOLERANCE * (len(regions) + norm)
         if is_converged.any():
             unit = half[is_converged] / np.sqrt(diagonal[is_converged, :, None])
-            networks[pending[is_converged]] = extract_lower_triangle(_square_symmetric(unit))
+            matrices[pending[is_converged]] = extract_lower_triangle(_square_symmetric(unit))
         if is_converged.all():
-            return build_symmetric_matrix(networks, 1.0)
+            return build_symmetric_matrix(matrices, 1.0)
 
         is_improved = error < best_error
         accepted[is_improved] += step[is_improved]

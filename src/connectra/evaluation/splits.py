@@ -244,4 +244,4 @@ def _check_training_set(
 
 
 def _format_unit_count(labels: Labels, count: int) -> str:
-    return f"{count} {'subjects' if labels.groups is None else 'groups'}"
+    return f"{count} {'participants' if labels.groups is None else 'groups'}"

@@ -21,7 +21,7 @@ def fit_harmonization(features: np.ndarray, scans: Scans, prefix: str) -> dict[s
 def apply_harmonization(
     features: np.ndarray, scans: Scans, prefix: str, arrays: dict[str, np.ndarray]
 ) -> np.ndarray:
-    """Apply the ComBat that `arrays` holds, if any. Scans of an unknown site are unchanged."""
+    """Apply the ComBat in `arrays`, if any. Scans of an unknown site are unchanged."""
     state = select_arrays(arrays, f"{prefix}.combat.")
     if not state or scans.sites is None:
         return features
@@ -31,7 +31,7 @@ def apply_harmonization(
 
 
 def check_sites(scans: Scans, arrays: dict[str, np.ndarray]) -> None:
-    """Raise `InputError` if `arrays` holds a ComBat and `scans` has no sites."""
+    """Raise `InputError` if `arrays` contains a ComBat and `scans` has no sites."""
     if scans.sites is None and any(".combat." in key for key in arrays):
         raise InputError("The model harmonises sites. Pass `sites` to prepare_scans.", "sites")
 

@@ -60,8 +60,8 @@ def list_fitted_views(arrays: dict[str, np.ndarray]) -> list[str]:
 class ScoreMap:
     """The computation of the views of one `atlas` of `scans`.
 
-    `arrays` holds ``shrinkage``. If `is_fitting`, the methods estimate the other arrays from these
-    scans and add them to it; otherwise they read them from it.
+    `arrays` contains ``shrinkage``. If `is_fitting`, the methods estimate the other arrays from
+    these scans and add them to it; otherwise they read them from it.
     """
 
     scans: Scans

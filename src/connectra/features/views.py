@@ -54,7 +54,7 @@ class Views:
 
     @property
     def device(self) -> torch.device:
-        """The device that holds the views."""
+        """The device that stores the views."""
         return self.atlases[0]["tangent"].device
 
     def take_batch(self, rows: np.ndarray) -> list[AtlasViews]:
@@ -148,7 +148,7 @@ def fit_views(
         The shrinkage intensity of the ``tangent`` view. The default is the median Ledoit-Wolf
         intensity for series, and 0.05 for matrices.
     device : str, optional
-        The device that computes and holds the views.
+        The device that computes and stores the views.
 
     Returns
     -------

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 class Target(ABC):
-    """The type of a predicted variable. It is immutable and holds no fitted state.
+    """The type of a predicted variable. It is immutable and has no fitted state.
 
     A target converts between these arrays, each with one row per scan:
 
@@ -127,11 +127,11 @@ class Target(ABC):
 
     @abstractmethod
     def build_observed_columns(self, y: np.ndarray) -> dict[str, np.ndarray]:
-        """Return the columns of predictions.tsv that hold `y`."""
+        """Return the columns of predictions.tsv that contain `y`."""
 
     @abstractmethod
     def build_prediction_columns(self, predictions: np.ndarray) -> dict[str, np.ndarray]:
-        """Return the columns of predictions.tsv that hold `predictions`."""
+        """Return the columns of predictions.tsv that contain `predictions`."""
 
     @abstractmethod
     def to_json(self) -> dict[str, Any]:

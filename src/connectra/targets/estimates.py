@@ -1,4 +1,4 @@
-"""Held-out predictions, and confidence intervals over subjects or groups for their scores.
+"""Held-out predictions, and confidence intervals for their scores.
 
 Each score comes with the influence of every prediction on it. The squared influences, summed
 within groups first, give the variance of a bootstrap over groups (the infinitesimal jackknife; for
@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
-# Two subjects in different folds each train the model that scores the other, so their chance
+# Two scans in different folds each train the model that scores the other, so their chance
 # similarity counts twice. Without signal this doubles the variance of a cross-validated score,
 # for any number of folds. With signal it adds less.
 VARIANCE_INFLATION = 2.0

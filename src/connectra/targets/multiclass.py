@@ -87,7 +87,7 @@ class MulticlassTarget(CategoricalTarget):
         }
 
     def build_observed_columns(self, y: np.ndarray) -> dict[str, np.ndarray]:
-        """Return the column `label`, which holds class names."""
+        """Return the column `label`, which contains class names."""
         return {"label": np.array(self.stratum_names)[y]}
 
     def build_prediction_columns(self, predictions: np.ndarray) -> dict[str, np.ndarray]:

@@ -74,7 +74,7 @@ def test_leave_out_names_each_site_with_interval(study):
         (7.0, r"is constant \(7.0\)"),
         (np.arange(48) % 2, "contains classes .* Use classify"),
         (["a", "b", "c"] * 16, "contains classes"),
-        (np.maximum(np.arange(48) - 45, 0), "2 subjects in the upper half"),
+        (np.maximum(np.arange(48) - 45, 0), "2 participants in the upper half"),
     ],
 )
 def test_invalid_continuous_target_raises(study, values, message):
@@ -106,7 +106,7 @@ def test_three_classes_have_macro_auc_class_aucs_and_confusion(study, tmp_path):
 
 @pytest.mark.parametrize(
     ("target", "message"),
-    [("score", "use decode"), ("dx", "Set `positive`"), ("rare", "2 subjects in class 'c'")],
+    [("score", "use decode"), ("dx", "Set `positive`"), ("rare", "2 participants in class 'c'")],
 )
 def test_invalid_classes_raise(study, target, message):
     study.table["rare"] = ["a", "b"] * 23 + ["c", "c"]
