@@ -208,4 +208,4 @@ def _describe_unsupported_terms(
 
 
 def _name_sampling_units(groups: Groups) -> str:
-    return "subjects" if groups.count == len(groups.codes) else "groups"
+    return "scans" if groups.count == len(groups.codes) else "groups"

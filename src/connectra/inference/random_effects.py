@@ -1,6 +1,6 @@
 """Whitening of grouped scans under random intercepts and slopes that all edges share.
 
-The rows of group g have the covariance s (I + Z D Z'), where Z holds the intercept and the columns
+The rows of group g have the covariance s (I + Z D Z'), where Z has the intercept and the columns
 that vary within groups. If the slopes were ignored, the groups with the longest follow-up would
 dominate the null fit, which shrinks their residuals and makes sign flips anticonservative.
 """
@@ -57,7 +57,7 @@ def whiten_groups(edges: np.ndarray, design: np.ndarray, groups: Groups) -> np.n
 def _fit_covariance(
     z: np.ndarray, grams: np.ndarray, residuals: np.ndarray, groups: Groups
 ) -> np.ndarray:
-    """Return D, (q, q), by EM steps (Laird and Ware 1982). `grams` holds each group's Z'Z."""
+    """Return D, (q, q), by EM steps (Laird and Ware 1982). `grams` has each group's Z'Z."""
     blocks = iter_edge_blocks(z.size, residuals.shape[1])
     products = (_sum_products(z, residuals[:, block], groups) for block in blocks)
     moments = sum(product @ product.mT for product in products)  # Z'R R'Z

@@ -109,7 +109,7 @@ class ScoreHistogram(Statistic):
 def compute_pooled_p(histogram: np.ndarray, scores: np.ndarray) -> np.ndarray:
     """Return the p-value of each score under a `ScoreHistogram`; it can be below 1 / flips."""
     tail_counts = np.maximum(histogram[::-1].cumsum()[::-1], 1)
-    # The total excludes the first bin, which holds the constant edges.
+    # The total excludes the first bin, which contains the constant edges.
     return np.minimum(tail_counts[_assign_bins(scores)] / tail_counts[1], 1)
 
 

@@ -40,7 +40,7 @@ class Groups:
     count : int
         The number of groups.
     codes, sizes, is_mean : ndarray of shape (n,)
-        Each row's group index, its group's size, and whether it holds the mean after rotation.
+        Each row's group index, its group's size, and whether it is the mean after rotation.
     """
 
     def __init__(self, labels: np.ndarray | None, scan_count: int) -> None:

@@ -68,7 +68,7 @@ class Panel:
         self.legend_handles.append(Line2D([], [], label=label, **style))
 
     def apply_layout(self, with_colorbar: bool = True) -> None:
-        """Add the title, colour bar and legend, enlarge the figure to hold them, and lay it out."""
+        """Add the title, colour bar and legend, enlarge the figure to fit them, and lay it out."""
         figure, plot_box = self.figure, self.axes.get_tightbbox()
         assert plot_box is not None
         stacked: list[Artist] = [figure.suptitle(self.title, x=0.02, ha="left")]

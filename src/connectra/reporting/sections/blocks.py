@@ -1,4 +1,4 @@
-"""The parts of a report: sections that hold paragraphs, figures and tables."""
+"""The parts of a report: sections that contain paragraphs, figures and tables."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field

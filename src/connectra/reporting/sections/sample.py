@@ -86,7 +86,7 @@ def _format_summary(row: dict[Any, Any]) -> str | None:
 def _build_exclusions_section(result: Result) -> list[Block]:
     exclusions = result.exclusions
     if exclusions.empty:
-        return ["No subject or region was excluded."]
+        return ["No scan or region was excluded."]
     section: list[Block] = []
     if len(counts := result.tables.get("details/exclusion_counts", pd.DataFrame())):
         section += _build_count_tables(counts)
@@ -99,7 +99,7 @@ def _build_exclusions_section(result: Result) -> list[Block]:
 
 
 def _build_count_tables(counts: pd.DataFrame) -> Iterator[Table]:
-    """Yield the counts of excluded subjects by reason: per group, and per site if known."""
+    """Yield the counts of excluded scans by reason: per group, and per site if known."""
     for factor in ("group", "site"):
         if counts[factor].isna().all():
             continue
@@ -111,7 +111,7 @@ def _build_count_tables(counts: pd.DataFrame) -> Iterator[Table]:
             *(Column(code, EXCLUSION_CAUSES[code].capitalize(), ",.0f") for code in data.columns),
         ]
         yield Table(
-            f"Excluded subjects by {factor} and reason",
+            f"Excluded scans by {factor} and reason",
             "details/exclusion_counts.tsv",
             data.assign(total=data.sum(axis=1)).reset_index(),
             columns,

@@ -25,7 +25,7 @@ INTRODUCTION = (
     "Connectivity Regression fits a sparse model to the matrix logarithm of each connectome. An "
     "entry of the matrix logarithm is neither a pair's correlation nor its Fisher z: it also "
     "reflects the pair's connections with every other region. These entries detect an effect "
-    "well, and the verdicts test them, but they do not show which correlations differ."
+    "well, and the omnibus tests use them, but they do not show which correlations differ."
 )
 NULL_PARAGRAPH = (
     "No term is significant, so the model's selections are not shown: noise alone can give some. "
@@ -40,7 +40,7 @@ def build_sparse_section(result: RegressionData, effects: list[Effect]) -> list[
     """Return the sparse model's selections, their stability and the dependence between edges."""
     regions = Regions(result.atlas)
     terms = list(dict.fromkeys(effect.term for effect in effects if effect.is_significant))
-    if not result.options.flips:  # without verdicts, the selections are all that the run has
+    if not result.options.flips:  # without tests, the selections are all that the run has
         terms = list(result.findings.terms)
     if not terms:
         return [INTRODUCTION, NULL_PARAGRAPH]

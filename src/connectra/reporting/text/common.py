@@ -107,18 +107,18 @@ def _get_person_count(result: Result) -> int | None:
 def _format_exclusions(result: Result) -> str:
     """Format the counts: '5 subjects (3 with high motion, 2 with a missing value) and 1 region'."""
     exclusions, counts = result.exclusions[result.exclusions["code"] != ExclusionCode.NO_SCAN], []
-    if len(subjects := exclusions[exclusions["kind"] == "subject"]):
+    if len(scans := exclusions[exclusions["kind"] == "subject"]):
         unit = "scan" if _get_person_count(result) else "subject"
-        counts.append(format_count(len(subjects), unit) + _format_causes(subjects))
-    if region_count := len(exclusions) - len(subjects):
+        counts.append(format_count(len(scans), unit) + _format_causes(scans))
+    if region_count := len(exclusions) - len(scans):
         counts.append(format_count(region_count, "region"))
     return format_list(counts)
 
 
-def _format_causes(subjects: pd.DataFrame) -> str:
-    if subjects["code"].eq(ExclusionCode.UNSPECIFIED).all():
+def _format_causes(scans: pd.DataFrame) -> str:
+    if scans["code"].eq(ExclusionCode.UNSPECIFIED).all():
         return ""
-    counts = subjects["code"].map(EXCLUSION_CAUSES).value_counts()
+    counts = scans["code"].map(EXCLUSION_CAUSES).value_counts()
     if len(counts) == 1:
         return f" {counts.index[0]}"
     return f" ({', '.join(f'{count:,} {cause}' for cause, count in counts.items())})"

@@ -104,11 +104,11 @@ def _locate_effects(result: RegressionData, effects: list[Effect]) -> str:
         if rows.empty:
             continue
         parts.append(_format_members(result, family, rows))
-        if family.subject:
+        if family.summary_name:
             row = rows.loc[rows["t"].abs().idxmax()]
             effect = next(effect for effect in effects if effect.key == row["term"])
             difference = _format_difference(row["estimate"], effect)
-            differences.append(f"{family.subject.format_map(row)} is {difference}")
+            differences.append(f"{family.summary_name.format_map(row)} is {difference}")
     if parts:
         return "; ".join([f"significant for {format_list(parts, None)}", *differences[:1]])
     exception = ", but for no part of it on its own" if families else ""

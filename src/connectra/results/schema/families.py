@@ -24,7 +24,7 @@ class FamilySpec(Struct, frozen=True, kw_only=True, omit_defaults=True):
         The name in the table of each field of the tests.
     has_fixed_members : bool
         Whether all effects have the same members. Clusters, which depend on the effect, do not.
-    subject : str, optional
+    summary_name : str, optional
         How the summary names the most significant member; a template over `members`. The summary
         quotes the difference of the first family that has this and a significant row.
     scan_key : str, optional
@@ -39,7 +39,7 @@ class FamilySpec(Struct, frozen=True, kw_only=True, omit_defaults=True):
     members: dict[str, str] = {}
     columns: dict[str, str] = field(default_factory=lambda: {c: c for c in ESTIMATE_COLUMNS})
     has_fixed_members: bool = True
-    subject: str | None = None
+    summary_name: str | None = None
     scan_key: str | None = None
 
 
@@ -51,7 +51,7 @@ MEAN = FamilySpec(
     noun="mean connectivity",
     quantity="r",
     columns=_DELTA_R | {"t": "t", "p_fwer": "p_fwer"},
-    subject="the mean correlation",
+    summary_name="the mean correlation",
     scan_key="mean",
 )
 NETWORK_PAIRS = FamilySpec(
@@ -82,7 +82,7 @@ EDGES = FamilySpec(
     quantity="r",
     members={"region_b": "Region", "region_a": "Other region"},
     columns=_DELTA_R | {name: f"r_{name}" for name in ("t", "effect_size", "p_fwer", "q")},
-    subject="the most significant correlation, between regions {region_b} and {region_a},",
+    summary_name="the most significant correlation, between regions {region_b} and {region_a},",
     scan_key="edge",
 )
 _CLUSTER_DESCRIPTIONS = {

@@ -27,7 +27,7 @@ def check_p_resolution(name: str, count: int) -> None:
     if 0 < count < MIN_RESAMPLES:
         raise InputError(
             f"`{name}` is {count}, so no p-value can be below {1 / (count + 1):.2g}. "
-            f"Give {MIN_RESAMPLES} or more, or 0 to skip that test.",
+            f"Specify {MIN_RESAMPLES} or more, or 0 to skip that test.",
             name,
         )
 

@@ -28,7 +28,7 @@ def predict_connectomes(
     """Predict the connectome of each row of `participants`, in Fisher and in correlation space."""
     start_time, row_count = perf_counter(), len(participants)
     if not row_count:
-        raise InputError("The participants table has no rows. Give one per prediction.")
+        raise InputError("The participants table has no rows. Specify one per prediction.")
     has_ids = id != "participant_id" or has_column(participants, id)
     ids = np.array(find_column(participants, id) if has_ids else range(1, row_count + 1), dtype=str)
     try:
@@ -36,7 +36,7 @@ def predict_connectomes(
         scale = 1 / (1 - model.config["shrinkage"])
         matrix, notes = _build_covariates(model, participants)
         required_bytes = 32 * row_count * len(regions) ** 2
-        require_memory(required_bytes, f"Predicting {row_count:,} connectomes", "Give fewer rows.")
+        require_memory(required_bytes, f"Predicting {row_count:,} connectomes", "Use fewer rows.")
         fisher = tensors["intercept"] + matrix @ tensors["coef"]
         fisher = fisher.reshape(row_count, len(regions) * (len(regions) - 1) // 2)
     except InputError:
@@ -93,5 +93,5 @@ def _build_covariates(
             matrix[:, ends[index] : ends[index + 1]] = build_design_matrix([term], participants)
         else:
             absent_terms.append(":".join(term))
-    note = f"Not in the table, so held at the fitted cohort's mean: {', '.join(absent_terms)}."
+    note = f"Not in the table, so fixed at the fitted cohort's mean: {', '.join(absent_terms)}."
     return matrix, [note] if absent_terms else []

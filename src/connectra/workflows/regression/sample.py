@@ -92,7 +92,7 @@ def _correct_lengths(cohort: Cohort, design: Design) -> Sample:
     if is_collinear:
         raise InputError(
             f"{prefix}. Length alone would give a significant result, and matrices cannot be "
-            "cropped. Give the time series, or matrices computed from equal numbers of volumes."
+            "cropped. Specify time series, or matrices computed from equal numbers of volumes."
         )
     note = f"{prefix}, so the model adjusts for 1/length."
     if confounded:

@@ -58,7 +58,7 @@ class Response(ABC):
 
     @abstractmethod
     def compute_values(self) -> np.ndarray:
-        """Return the values of `cohort`, (n_scans, n_values), on the scale of the tests."""
+        """Return finite values for `cohort`, (n_scans, n_values), on the scale of the tests."""
 
     def invert_link(self, values: np.ndarray) -> np.ndarray:
         """Convert `values` to the scale of the reported differences; by default the same."""
