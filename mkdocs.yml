@@ -15,10 +15,15 @@ plugins:
           paths: [src]
           options:
             docstring_style: numpy
+            extensions: [docs/option_signatures.py]
             inherited_members: true
             show_root_heading: true
             show_root_full_path: false
             show_source: false
+
+exclude_docs: |
+  *.py
+  __pycache__
 
 nav:
   - index.md
