@@ -16,6 +16,13 @@ def _predict_views(function_name: str, fold: FoldFeatures) -> np.ndarray:
 MODELS = [
     ModelSpec(HEADLINE_MODEL, "BrainGNN", "#1c2530", role="headline"),
     ModelSpec(
+        "sparse_linear",
+        "Sparse linear, all views",
+        "#8c6d31",
+        partial(_predict_views, "connectra.braingnn.sparse_linear:predict_sparse_linear"),
+        "the sparse and low-rank linear part of BrainGNN alone",
+    ),
+    ModelSpec(
         "kernel_ridge",
         "Kernel ridge, all views",
         "#0072b2",

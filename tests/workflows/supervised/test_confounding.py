@@ -12,7 +12,14 @@ from connectra.simulate.cohorts import planted_cohort
 from connectra.targets.binary import BinaryTarget
 from connectra.workflows.supervised.lengths import choose_length_control
 
-CONNECTOME_MODELS = ["braingnn", "kernel_ridge", "svm", "logistic_pearson", "logistic_tangent"]
+CONNECTOME_MODELS = [
+    "braingnn",
+    "sparse_linear",
+    "kernel_ridge",
+    "svm",
+    "logistic_pearson",
+    "logistic_tangent",
+]
 SCAN_COUNT = 100
 # The simulated classes stand for two sites, or for any other cause of a connectome difference.
 PLANTED = planted_cohort(n_subjects=SCAN_COUNT, n_regions=10, length=120, planted=4, strength=1.2)

@@ -15,7 +15,7 @@ def result(make_study):
 
 
 def test_decode_recovers_planted_effect_with_every_model(result):
-    models = ["braingnn", "kernel_ridge", "ridge_tangent", "ridge_pearson", "cpm"]
+    models = ["braingnn", "sparse_linear", "kernel_ridge", "ridge_tangent", "ridge_pearson", "cpm"]
     assert result.scores.model.tolist() == models
     assert (result.scores.r_low > 0.3).all()
     rows = result.predictions.query("model == 'cpm'")

@@ -78,7 +78,7 @@ def test_fitted_models_are_independent_of_held_out_scans(
     np.testing.assert_equal(*tensors)
     is_changed = before.index.isin(study.table.participant_id[changed], level="participant_id")
     np.testing.assert_allclose(after[~is_changed], before[~is_changed], rtol=1e-5)
-    assert (after != before)[is_changed].groupby("model", sort=False).any()[:5].all()
+    assert (after != before)[is_changed].groupby("model", sort=False).any()[:6].all()
 
 
 def test_holdout_does_not_decide_which_regions_are_used(study):

@@ -13,7 +13,14 @@ from connectra.workflows.supervised import fitting, resources, workflow
 from connectra.workflows.supervised.atlases import AtlasCohorts
 
 OPTIONS = {"target": "dx", "positive": "patient", "folds": 3, "max_epochs": 1}
-CONNECTOME_MODELS = ["braingnn", "kernel_ridge", "svm", "logistic_pearson", "logistic_tangent"]
+CONNECTOME_MODELS = [
+    "braingnn",
+    "sparse_linear",
+    "kernel_ridge",
+    "svm",
+    "logistic_pearson",
+    "logistic_tangent",
+]
 
 
 def simulate_study(n=36, strength=0.9, length=60):
@@ -45,7 +52,7 @@ def test_classify_detects_planted_effect_with_all_models_on_same_folds(result):
     assert (result.scores.auc > 0.9).all()
     by_scan = result.predictions.groupby(["participant_id", "trial"])
     assert by_scan.ngroups == 72
-    assert (by_scan.size() == 5).all()
+    assert (by_scan.size() == len(CONNECTOME_MODELS)).all()
     assert (by_scan.fold.nunique() == 1).all()
     truth = simulate_study()[1].set_index("participant_id").dx == "patient"
     assert (result.predictions.label == truth[result.predictions.participant_id].to_numpy()).all()

@@ -30,9 +30,9 @@ BASELINES_PARAGRAPH = (
     "The baselines are the usual models, fitted to the correlations or in tangent space, which "
     "expresses each connectome relative to the training scans' average."
 )
-KERNEL_RIDGE_SENTENCE = (
-    " Kernel ridge regression reads every view that BrainGNN reads, so only a gain over it is due "
-    "to the neural network."
+SPARSE_LINEAR_SENTENCE = (
+    " The sparse linear model is BrainGNN without its graph layers, so only a gain over it is due "
+    "to them."
 )
 SELF_CONNECTION_NOTE = (
     "A connection from a region to itself is a diagonal entry of the view: it describes that "
@@ -66,7 +66,9 @@ def build_report(result: SupervisedData) -> Report:
 def _iter_performance_blocks(result: SupervisedData) -> Iterator[Block]:
     wording, findings = build_wording(result), result.findings
     names = {model: get_model_name(result, model) for model in result.scores["model"]}
-    yield BASELINES_PARAGRAPH + (KERNEL_RIDGE_SENTENCE if findings.view_shares else "")
+    yield BASELINES_PARAGRAPH + SPARSE_LINEAR_SENTENCE * (
+        "sparse_linear" in names and bool(findings.view_shares)
+    )
     yield scores.plot_scores(result)
     yield performance.build_score_table(result.scores, wording, names, findings.best_baseline)
     if result.options.leave_out and f"{wording.metric}_low" in result.fold_scores:
