@@ -15,7 +15,7 @@ from benchmarks.cohorts import ABIDE_ADJUST, ABIDE_TEST, SHARED, abide
 from connectra import load_cohort, to_fisher
 from connectra._utils.random_streams import create_replicate_rng
 from connectra.connreg.model import create_solver
-from connectra.connreg.problem import ProjectedDesign, Response
+from connectra.connreg.problem import EdgeMatrix, ProjectedDesign
 from connectra.connreg.solvers.mssl import MsslSolver, fit_mssl
 from connectra.design.matrix import build_design
 
@@ -46,7 +46,7 @@ def iter_data_sets(count):
         sizes = rng.uniform(0.1, 0.4, EFFECT_COUNT) * rng.choice([-1, 1], EFFECT_COUNT)
         coef.flat[rng.permutation(coef.size)[:EFFECT_COUNT]] = sizes
         edges = projection.x @ coef + noise * rng.choice([-1, 1], (len(noise), 1))
-        yield Response(projection, projection.compute_residuals(edges)), coef
+        yield EdgeMatrix(projection, projection.compute_residuals(edges)), coef
 
 
 def compute_jaccard(first, second):
@@ -69,7 +69,7 @@ def compare_screens():
     cohort = load_cohort(directory / "series", directory / "participants.tsv", atlas="cc200")
     design = build_design(cohort.participants, "diagnosis + age + sex", None, ids=cohort.ids)
     projection = ProjectedDesign(*np.hsplit(design.matrix, [design.n_tested]))
-    response = Response(projection, projection.project_edges(to_fisher(cohort.networks)))
+    response = EdgeMatrix(projection, projection.project_edges(to_fisher(cohort.networks)))
     solvers = (REGION_SCREEN_SOLVER, MsslSolver())
     return format_agreement(*(fit_mssl(response, solver) for solver in solvers))
 

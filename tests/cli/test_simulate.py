@@ -96,7 +96,7 @@ def test_unconverged_fit_is_counted_and_omitted(monkeypatch):
         ("--dependence absent.npy", "absent.npy"),
         ("--dependence few.npy", "more scans than edges"),
         ("--dependence large.npy", "30 regions"),
-        ("--dependence small.npy --rho 0.2", "Give one"),
+        ("--dependence small.npy --rho 0.2", "Specify one"),
     ],
 )
 def test_invalid_option_is_named_and_writes_no_output(options, cause, capsys, tmp_path):

@@ -76,7 +76,7 @@ def test_invalid_input_raises_input_error(cohort):
     covariates, connectomes = cohort
     with pytest.raises(InputError, match="Column 3 of X is constant"):
         ConnReg().fit(np.column_stack([covariates, np.ones(150)]), connectomes)
-    with pytest.raises(InputError, match="more than 8 subjects can support"):
+    with pytest.raises(InputError, match="more than 8 scans can support"):
         ConnReg().fit(covariates[:8], connectomes[:8])
     with pytest.raises(InputError, match="got 'ridge'"):
         ConnReg("ridge").fit(*cohort)

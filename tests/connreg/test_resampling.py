@@ -7,7 +7,7 @@ from connectra._utils.random_streams import create_replicate_rng
 from connectra.connreg.bootstrap import check_bootstrap_size, compute_stability, find_threshold
 from connectra.connreg.model import create_solver, fit_sparse
 from connectra.connreg.permutation import compute_paper_p, count_permuted_selections
-from connectra.connreg.problem import ProjectedDesign, Response, SignFlip
+from connectra.connreg.problem import EdgeMatrix, ProjectedDesign, SignFlip
 
 
 def draw_data(effect, subjects=600, seed=0):
@@ -36,7 +36,7 @@ def test_products_are_those_of_the_resampled_and_flipped_edges():
     rows, signs = np.sort(rng.integers(50, size=50)), rng.choice([-1.0, 1.0], (50, 1))
     shift, effects = rng.standard_normal((50, 2)), rng.standard_normal((2, 28))
     projection = ProjectedDesign(design[rows, :2], design[rows, 2:])
-    response = Response(projection, edges, rows, SignFlip(signs[rows], shift[rows], effects))
+    response = EdgeMatrix(projection, edges, rows, SignFlip(signs[rows], shift[rows], effects))
     full = np.column_stack([projection.x, design[rows, 2:], np.ones(50)])
     coef, squares, *_ = np.linalg.lstsq(full, (edges * signs + shift @ effects)[rows])
     np.testing.assert_allclose(response.least_squares[0], coef[:2])

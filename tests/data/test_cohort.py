@@ -163,7 +163,7 @@ def test_invalid_volumes_raise(series, volumes, message):
         (lambda x: {"series": compute_pearson(x)}, "symmetric matrix, not a series"),
         (lambda x: {"series": x.astype(complex)}, "real numbers"),
         (lambda x: {"series": 0 * x}, "Every scan was excluded"),
-        (lambda x: {"series": x, "estimator": "tangent"}, "shrinkage or pearson"),
+        (lambda x: {"series": x, "estimator": "tangent"}, "one of shrinkage, pearson"),
         (lambda x: {"series": x, "volumes": [80] * 20}, "applies to matrices"),
         (lambda x: {"series": x, "participants": pd.DataFrame({"a": [1]})}, "20 scans but 1 rows"),
         (lambda x: {"series": [np.zeros((2, 5001))]}, "the limit is 5,000"),

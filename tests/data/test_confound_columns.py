@@ -69,5 +69,5 @@ def test_abbreviation_among_abbreviations_is_not_a_confound(name):
 def test_table_of_confounds_alone_raises(tmp_path):
     table = build_frames(CONFOUNDS["early fmriprep"])[0].drop(columns=REGIONS)
     table.to_csv(tmp_path / "sub-01_bold_confounds.tsv", sep="\t", index=False)
-    with pytest.raises(InputError, match=r"confounds\.tsv holds confounds \(framewise_disp"):
+    with pytest.raises(InputError, match=r"confounds\.tsv contains confounds \(framewise_disp"):
         load_cohort(tmp_path, jobs=1)

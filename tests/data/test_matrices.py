@@ -40,7 +40,7 @@ def assert_kind_is_required(matrices):
 def test_unambiguous_kind_is_converted_and_reported(correlations, convert, kind):
     cohort = Cohort(networks=convert(correlations))
     np.testing.assert_allclose(cohort.networks, correlations, atol=1e-12)
-    assert f"hold {kind} values" in cohort.notes[0]
+    assert f"contain {kind} values" in cohort.notes[0]
 
 
 @pytest.mark.parametrize("diagonal", [0, np.nan])

@@ -23,26 +23,26 @@ from connectra.data.nuisance import find_length_column, find_motion_column, find
 )
 def test_site_heading_is_detected(heading):
     table = pd.DataFrame({"website": list("abab"), heading: list("aabb")})
-    assert find_site_column(table, "site") == heading
+    assert find_site_column(table) == heading
 
 
 def test_constant_or_absent_site_column_gives_none():
-    assert find_site_column(pd.DataFrame({"site": ["a", "a"], "lesion": [1, 2]}), "site") is None
+    assert find_site_column(pd.DataFrame({"site": ["a", "a"], "lesion": [1, 2]})) is None
 
 
 def test_equivalent_site_columns_give_the_most_complete():
     table = pd.DataFrame({"site_id": [1, 1, 2, None], "site_name": list("aabb")})
-    assert find_site_column(table, "site") == "site_name"
+    assert find_site_column(table) == "site_name"
 
 
 def test_nested_site_columns_give_the_finest():
     table = pd.DataFrame({"scanner_model": list("xxxy"), "site": list("aabc")})
-    assert find_site_column(table, "site") == "site"
+    assert find_site_column(table) == "site"
 
 
 @pytest.mark.parametrize("heading", ["lesion_site", "site_of_onset", "hospital_days", "cohort"])
 def test_ambiguous_heading_is_not_a_site(heading):
-    assert find_site_column(pd.DataFrame({heading: list("aabb")}), "site") is None
+    assert find_site_column(pd.DataFrame({heading: list("aabb")})) is None
 
 
 @pytest.mark.parametrize(
@@ -59,8 +59,8 @@ def test_length_heading_is_detected(heading):
 def test_conflicting_site_columns_raise():
     table = pd.DataFrame({"site": list("aabb"), "scanner": list("xyxy")})
     with pytest.raises(InputError, match="site, scanner") as error:
-        find_site_column(table, "leave_out")
-    assert error.value.parameters == ("leave_out",)
+        find_site_column(table)
+    assert error.value.parameters == ("site",)
 
 
 @pytest.mark.parametrize(

@@ -79,7 +79,7 @@ def test_three_valued_logic_matches_sqlite():
         ("sex == M", "write 'M'"),
         ("sex = 'M'", "sex == 'M'"),
         ("mean-fd < 0.2", "`mean-fd`"),
-        ("sex > 1", "holds text"),
+        ("sex > 1", "contains text"),
         ("age", "not a comparison"),
         ("1 < 2", "names no column"),
         ("site in []", "not supported"),

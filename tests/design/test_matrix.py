@@ -130,7 +130,7 @@ def test_repeated_integers_require_explicit_coding(participants, heading, code_c
         ("age +", None, "Cannot parse"),
         (".", None, "Name each column"),
         ("open('x')", None, "Cannot compute"),
-        ("np.log(sex)", None, "holds text"),
+        ("np.log(sex)", None, "contains text"),
         ("C(1)", None, "names no column"),
         ("I(1==1)", None, "names no column"),
         ("1", None, "names no column"),

@@ -26,7 +26,7 @@ def compute_fingerprint(value: Any) -> str:
 class Checkpoints:
     """An append-only file in `root`, named by the fingerprint of `job`, with one record per item.
 
-    A record is a header followed by arrays in NPY format, the first of which holds the item's key
+    A record is a header followed by arrays in NPY format, of which the first has the item's key
     and the names of the others. One file per item would take as long to write as a small refit.
     """
 

@@ -99,7 +99,7 @@ class Cluster:
         data, workers = self._upload_shared_data(shared), self._list_worker_threads()
         if len(payloads) > 2 * len(workers):
             return self._client.map(_run_item, [data] * len(payloads), payloads, pure=False)
-        # Dask assigns a small batch to the worker that holds `data`; use round robin instead.
+        # Dask assigns a small batch to the worker that stores `data`; use round robin instead.
         return [
             self._client.submit(
                 _run_item, data, payload, pure=False, workers=[worker], allow_other_workers=True

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-Task = Callable[[Any, Any], Arrays]
+WorkFunction = Callable[[Any, Any], Arrays]
 FAILED = "failed"  # A result with this key is not checkpointed, so a restart retries the item.
 
 
@@ -69,13 +69,15 @@ class Runner:
         """Number of items that run concurrently."""
         return self._cluster.thread_count if self._cluster else self._thread_count
 
-    def map(self, task: Task, shared: Any, items: Iterable[Any], *, label: str) -> list[Arrays]:
+    def map(
+        self, task: WorkFunction, shared: Any, items: Iterable[Any], *, label: str
+    ) -> list[Arrays]:
         """Return the results in the order of `items`. `task` must be a module-level function."""
         results = dict(self.stream(task, shared, items, label=label))
         return [results[index] for index in range(len(results))]
 
     def stream(
-        self, task: Task, shared: Any, items: Iterable[Any], *, label: str
+        self, task: WorkFunction, shared: Any, items: Iterable[Any], *, label: str
     ) -> Iterator[tuple[int, Arrays]]:
         """Yield (index, result) in order of completion, retaining no result in memory."""
         pending = dict(enumerate(items))
@@ -97,7 +99,7 @@ class Runner:
                 yield index, arrays
 
     def _run_in_threads(
-        self, task: Task, shared: Any, items: dict[int, Any]
+        self, task: WorkFunction, shared: Any, items: dict[int, Any]
     ) -> Generator[tuple[int, Arrays], None, None]:
         with limit_native_threads():
             pool = ThreadPoolExecutor(self._thread_count)

@@ -5,6 +5,8 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 
+from rich import progress
+
 from connectra._utils.text import escape_control_characters, format_duration
 
 logger = logging.getLogger(__name__)
@@ -20,8 +22,6 @@ def track_progress(
 
     The remaining time is also logged once, because a batch job's output has no progress bar.
     """
-    from rich import progress
-
     bar = progress.Progress(
         progress.TextColumn("{task.description}", markup=False),
         progress.BarColumn(),

@@ -9,7 +9,7 @@ from connectra._utils.checkpoints import Arrays
 from connectra._utils.parallel import Runner
 from connectra._utils.random_streams import create_replicate_rng
 from connectra.connreg.model import SparseFit, find_edge_pairs
-from connectra.connreg.problem import ProjectedDesign, Response, SignFlip, iter_edge_tiles
+from connectra.connreg.problem import EdgeMatrix, ProjectedDesign, SignFlip, iter_edge_tiles
 from connectra.connreg.resampling import RefitData, check_convergence_rate
 from connectra.connreg.solvers.mssl import fit_given_precision
 from connectra.exceptions import ConvergenceError, InputError
@@ -56,7 +56,7 @@ def check_bootstrap_size(scan_count: int, column_count: int, groups: np.ndarray 
         )
     if column_count + 4 > 0.6 * scan_count:
         raise InputError(
-            f"A bootstrap sample holds about {0.63 * scan_count:.0f} of the {scan_count} subjects, "
+            f"A bootstrap sample contains about {0.63 * scan_count:.0f} of the {scan_count} scans, "
             f"too few to support {column_count} columns. Use fewer terms, or `bootstraps=0`.",
             "bootstraps",
         )
@@ -118,7 +118,7 @@ def _estimate_null_effects(data: RefitData) -> np.ndarray:
     from the excess of the other squared z-scores over 1, and assigned to the largest of them.
     """
     design = ProjectedDesign(data.tested, data.adjust)
-    estimate, deviations = Response(design, data.y).least_squares
+    estimate, deviations = EdgeMatrix(design, data.y).least_squares
     errors = design.inverse_gram.diagonal()[:, None] ** 0.5 * deviations
     coordinates = (data.groups, np.arange(len(data.x)))
     influences = [sparse.csr_array((row, coordinates)) for row in design.inverse_gram @ data.x.T]
@@ -152,11 +152,11 @@ def _refit_bootstrap(
     selected = np.empty((1 + len(cohorts), *effects.shape), bool)
     try:
         for chunk in data.solver.iter_chunk_slices(*data.y.shape):
-            response = Response(design, data.y[:, chunk], rows)
+            response = EdgeMatrix(design, data.y[:, chunk], rows)
             selected[0, :, chunk], precision = data.solver.solve_edges(response, groups)
             for position, signs in enumerate(cohort_signs, 1):
                 flip = SignFlip(signs, (1 - signs) * data.x[rows], effects[:, chunk])
-                response = Response(design, data.y[:, chunk], rows, flip, response.squares)
+                response = EdgeMatrix(design, data.y[:, chunk], rows, flip, response.squares)
                 if precision:  # sign flips preserve the residual cross-products, and so Omega
                     selected[position, :, chunk] = fit_given_precision(response, precision)
                 else:

@@ -3,7 +3,9 @@
 import numpy as np
 from scipy.special import ndtri
 
+from connectra.connectome.fisher import extract_lower_triangle
 from connectra.connreg.problem import ProjectedDesign
+from connectra.data.repeats import subsample_indices
 
 _MAX_EDGES = 2000  # an evenly spaced sample of the edges
 _MAX_PAIRED_EDGES = 200
@@ -25,12 +27,11 @@ def compute_diagnostics(
 
     def correlate_residuals(values: np.ndarray) -> np.ndarray:
         residuals = standardize_residuals(values)
-        pairs = np.tril_indices(values.shape[1], -1)
-        return (residuals.T @ residuals / len(values))[pairs].astype(np.float32)
+        return extract_lower_triangle(residuals.T @ residuals / len(values)).astype(np.float32)
 
-    residuals = standardize_residuals(edges[:, _sample_indices(edges.shape[1], _MAX_EDGES)])
+    residuals = standardize_residuals(edges[:, subsample_indices(edges.shape[1], _MAX_EDGES)])
     ranks = (_QUANTILE_LEVELS * residuals.size).astype(int)
-    paired = _sample_indices(edges.shape[1], _MAX_PAIRED_EDGES)
+    paired = subsample_indices(edges.shape[1], _MAX_PAIRED_EDGES)
     rows, cols = np.tril_indices(connectomes.shape[1], -1)
     return {
         "residual_quantiles": np.sort(residuals, axis=None)[ranks],
@@ -39,7 +40,3 @@ def compute_diagnostics(
         "dependence_fisher": correlate_residuals(edges[:, paired]),
         "dependence_correlation": correlate_residuals(connectomes[:, rows[paired], cols[paired]]),
     }
-
-
-def _sample_indices(count: int, max_count: int) -> np.ndarray:
-    return np.linspace(0, count - 1, min(count, max_count)).round().astype(int)

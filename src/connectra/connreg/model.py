@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
+from connectra._utils.validation import check_choice
 from connectra.connectome.confounds import fit_confounds
-from connectra.connreg.problem import ProjectedDesign, Response, check_sample_size
+from connectra.connreg.problem import EdgeMatrix, ProjectedDesign, check_sample_size
 from connectra.connreg.resampling import RefitData
 from connectra.connreg.solvers.base import Solver
 from connectra.connreg.solvers.lasso import LassoSolver
@@ -40,8 +41,7 @@ def create_solver(
     method: str, *, refit: bool = False, standardize: bool = True, seed: int = 0
 ) -> Solver:
     """Return the solver named `method`. The other parameters are those of `ConnReg`."""
-    if method not in METHODS:
-        raise InputError(f"`method` must be one of {', '.join(METHODS)}, got {method!r}.", "method")
+    check_choice("method", method, METHODS)
     solvers: dict[str, Solver] = {
         "mssl": MsslSolver(standardize),
         "slope": SlopeSolver(refit),
@@ -72,7 +72,7 @@ def fit_sparse(
     projected = design.project_edges(edges)
     coef, variances = np.empty((tested.shape[1], edges.shape[1])), np.empty(edges.shape[1])
     for chunk in solver.iter_chunk_slices(*edges.shape):
-        response = Response(design, projected[:, chunk])
+        response = EdgeMatrix(design, projected[:, chunk])
         coef[:, chunk], precision = solver.solve_edges(response, codes)
         cross, squares = response.products
         explained = (coef[:, chunk] * (2 * cross - design.gram @ coef[:, chunk])).sum(axis=0)

@@ -5,7 +5,7 @@ import numpy as np
 from connectra._utils.checkpoints import Arrays
 from connectra._utils.parallel import Runner
 from connectra._utils.random_streams import create_replicate_rng
-from connectra.connreg.problem import ProjectedDesign, Response, iter_edge_tiles
+from connectra.connreg.problem import EdgeMatrix, ProjectedDesign, iter_edge_tiles
 from connectra.connreg.resampling import RefitData, check_convergence_rate
 from connectra.connreg.solvers.base import Precision
 from connectra.connreg.solvers.mssl import build_identity_precision, fit_given_precision
@@ -36,7 +36,7 @@ def describe_nonexchangeability(data: RefitData) -> str | None:
 
 def count_permuted_selections(data: RefitData, permutations: int, runner: Runner) -> np.ndarray:
     """Return the number of selected edges under permutation, shape (converged refits, p)."""
-    screens, null_response = [], Response(ProjectedDesign(data.x[:, :0], data.adjust), data.y)
+    screens, null_response = [], EdgeMatrix(ProjectedDesign(data.x[:, :0], data.adjust), data.y)
     if data.solver.is_joint:
         precision = data.solver.solve_edges(null_response, data.groups).precision
         assert precision is not None
@@ -61,7 +61,7 @@ def _refit_permutation(shared: tuple[RefitData, list[Precision], np.ndarray], in
     counts = np.zeros(data.x.shape[1], int)
     try:
         for chunk in data.solver.iter_chunk_slices(*data.y.shape):
-            response = Response(design, data.y[:, chunk], squares=squares[chunk])
+            response = EdgeMatrix(design, data.y[:, chunk], squares=squares[chunk])
             # A permutation barely changes Omega and usually selects nothing. That is much cheaper
             # to establish with Omega fixed at its final and at its initial value.
             screened = (fit_given_precision(response, s, _SCREEN_PENALTY_COUNT) for s in screens)

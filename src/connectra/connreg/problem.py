@@ -78,7 +78,7 @@ class SignFlip(NamedTuple):
     effects: np.ndarray
 
 
-class Response:
+class EdgeMatrix:
     """The edges of one fit, resampled and sign-flipped lazily.
 
     Most solver steps need only their products with the design, which require no copy of them.
@@ -172,8 +172,8 @@ def check_sample_size(scan_count: int, column_count: int) -> None:
     """Raise `InputError` if the design leaves under `MIN_RESIDUAL_DOF` degrees of freedom."""
     if scan_count < (required := column_count + 1 + MIN_RESIDUAL_DOF):
         raise InputError(
-            f"The design has {column_count} columns, more than {scan_count} subjects can support: "
-            f"it needs at least {required} subjects. Use fewer terms or levels."
+            f"The design has {column_count} columns, more than {scan_count} scans can support: "
+            f"it needs at least {required} scans. Use fewer terms or levels."
         )
 
 

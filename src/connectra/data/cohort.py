@@ -11,12 +11,13 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from connectra._utils.validation import check_choice
 from connectra.connectome.estimation import compute_correlations, validate_correlations
 from connectra.connectome.shrinkage import MAX_INTENSITY, Shrinkage
 from connectra.data.exclusions import ExclusionCode, build_exclusion_table
 from connectra.data.filters import RowFilter
 from connectra.data.matrices import check_nearly_semidefinite, check_not_thresholded
-from connectra.data.person_ids import encode_persons
+from connectra.data.participant_ids import encode_participants
 from connectra.data.provenance import Provenance
 from connectra.data.regions import name_regions
 from connectra.data.scan_set import ScanSet, build_scan_set
@@ -47,7 +48,7 @@ class Cohort:
     id : str, default="participant_id"
         The column of IDs in `participants`.
     kind : {"correlation", "fisher-z", "covariance"}, optional
-        What `networks` holds. By default it is inferred, and ambiguous values are an error.
+        What `networks` contains. By default it is inferred, and ambiguous values are an error.
     estimator : {"shrinkage", "pearson"}, default="shrinkage"
         Whether correlations of `series` are shrunk by their median Ledoit-Wolf intensity, or only
         if one is nearly singular.
@@ -57,7 +58,7 @@ class Cohort:
         The minimum number of usable volumes. The default is half the median length, clipped to
         the range 10 to 30.
     volumes : str or array-like of shape (n_scans,), optional
-        The number of volumes from which each matrix was computed, or the column that holds it.
+        The number of volumes from which each matrix was computed, or the column that contains it.
         By default it is a column with a heading such as `n_volumes`; "none" ignores lengths.
     where : str or array-like of bool of shape (n_scans,), optional
         A condition that selects scans before quality control; see `filter`.
@@ -93,10 +94,7 @@ class Cohort:
         where: str | ArrayLike | None = None,
         provenance: Provenance | None = None,
     ) -> None:
-        if estimator not in ESTIMATORS:
-            raise InputError(
-                f"`estimator` must be {' or '.join(ESTIMATORS)}, not {estimator!r}.", "estimator"
-            )
+        check_choice("estimator", estimator, ESTIMATORS)
         items = networks if series is None else series
         if items is None or (series is not None and networks is not None):
             raise InputError("A Cohort takes either series or networks.")
@@ -134,12 +132,14 @@ class Cohort:
         return self._scans.participants.iloc[self._selection.rows].reset_index(drop=True)
 
     @cached_property
-    def persons(self) -> np.ndarray | None:
-        """Person codes (n_scans,) from IDs, file names and the table; None if none repeats."""
+    def participant_codes(self) -> np.ndarray | None:
+        """Each scan's participant, from IDs, file names and the table; None if none repeats."""
         scans = self._scans
-        input_codes = encode_persons(scans.ids, self._provenance.persons, scans.participants)
-        codes, persons = pd.factorize(input_codes[self._selection.rows])
-        return _set_read_only(codes) if len(persons) < len(self) else None
+        input_codes = encode_participants(
+            scans.ids, self._provenance.participant_ids, scans.participants
+        )
+        codes, distinct = pd.factorize(input_codes[self._selection.rows])
+        return _set_read_only(codes) if len(distinct) < len(self) else None
 
     @cached_property
     def atlas(self) -> pd.DataFrame:
@@ -251,10 +251,10 @@ class Cohort:
                 f"{gap_count} of {len(self)} scans have gaps (censored volumes or boundaries "
                 "between runs), which are excluded from correlations and lags."
             )
-        if self.persons is not None:
+        if self.participant_codes is not None:
             notes.append(
-                f"The {len(self)} scans are of {self.persons.max() + 1} people; by default, "
-                "one person's scans are grouped together."
+                f"The {len(self)} scans are of {self.participant_codes.max() + 1} participants; "
+                "by default, one participant's scans are grouped together."
             )
         if self.fixed_shrinkage is None and not self._uses_ledoit_wolf and self.shrinkage:
             notes.append(

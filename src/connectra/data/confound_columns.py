@@ -46,7 +46,7 @@ def drop_confound_columns(
         is_region = ~np.isin(scan.names, confounds[scan.names])
         if is_region.sum() < 2:
             raise InputError(
-                f"{scan.source} holds confounds ({format_truncated_list(scan.names)}), not "
+                f"{scan.source} contains confounds ({format_truncated_list(scan.names)}), not "
                 "regions. Move it out of the data directory, or select the scans with a glob."
             )
         scan.values = scan.values[is_region][:, is_region] if square else scan.values[:, is_region]

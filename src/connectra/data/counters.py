@@ -16,13 +16,11 @@ _STEP_TOLERANCE = 0.2  # in steps; recorded times are rounded
 
 def drop_counter_columns(scan: Scan) -> None:
     """Remove the columns of a series that count volumes, seconds or runs or are flags, in place."""
-    head = scan.values[:_SCREENED_ROW_COUNT].astype(np.float64)
-    rise_counts, fall_counts = (
-        (head[1:] > head[:-1]).sum(axis=0),
-        (head[1:] < head[:-1]).sum(axis=0),
-    )
-    is_candidate = np.minimum(rise_counts, fall_counts) <= _MAX_RESTART_FRACTION * len(head)
-    is_candidate |= (head == np.floor(head)).all(axis=0)
+    sample = scan.values[:_SCREENED_ROW_COUNT].astype(np.float64)
+    rise_counts = (sample[1:] > sample[:-1]).sum(axis=0)
+    fall_counts = (sample[1:] < sample[:-1]).sum(axis=0)
+    is_candidate = np.minimum(rise_counts, fall_counts) <= _MAX_RESTART_FRACTION * len(sample)
+    is_candidate |= (sample == np.floor(sample)).all(axis=0)
     counters = [
         k
         for k in np.flatnonzero(is_candidate)
@@ -41,7 +39,7 @@ def check_not_long_format(scan: Scan) -> None:
     is_sorted = (indices[1:] >= indices[:-1]).all(axis=0) & (indices[-1] > indices[0])
     if indices.shape[1] == scan.values.shape[1] - 1 and is_sorted.any():
         raise InputError(
-            f"{scan.source} is in long format: all but one of its columns are indices. Give a "
+            f"{scan.source} is in long format: all but one of its columns are indices. Specify a "
             "table of time x regions or regions x regions."
         )
 

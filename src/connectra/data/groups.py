@@ -1,4 +1,4 @@
-"""Groups of scans that are not independent: one person's, or one family's."""
+"""Groups of scans that are not independent: one participant's, or one family's."""
 
 from collections.abc import Iterator
 
@@ -8,11 +8,11 @@ import pandas as pd
 from connectra.data.cohort import Cohort
 from connectra.data.nuisance import (
     find_family_columns,
-    find_person_columns,
+    find_participant_columns,
     find_site_columns,
     list_trait_columns,
 )
-from connectra.data.person_ids import find_shared_stems, merge_labels, parse_person_ids
+from connectra.data.participant_ids import find_shared_stems, merge_labels, parse_participant_ids
 from connectra.data.repeats import find_repeated_scans
 from connectra.design.columns import parse_factor
 
@@ -29,9 +29,9 @@ def resolve_groups(
     cohort : Cohort
         The scans.
     groups : str or None
-        A column of the participants table, in which a blank cell is a person without relatives;
+        A column of the participants table, in which a blank cell denotes no relatives;
         "none" to treat all scans as independent; or None to group suspected relatives and repeats.
-        Except with "none", the scans of one of `cohort.persons` are in one group.
+        Except with "none", the scans of one participant are in one group.
     site : str, optional
         The site column, if its heading does not identify it. A site is not a group.
 
@@ -44,7 +44,7 @@ def resolve_groups(
     """
     if isinstance(groups, str) and groups.casefold() == NO_GROUPS:
         return None, []
-    codes = np.arange(len(cohort)) if cohort.persons is None else cohort.persons
+    codes = np.arange(len(cohort)) if cohort.participant_codes is None else cohort.participant_codes
     if groups is not None:
         return merge_labels(codes, _read_group_labels(cohort.participants, groups)), []
     notes = []
@@ -68,17 +68,16 @@ def _read_group_labels(table: pd.DataFrame, column: str) -> pd.Series:
 
 
 def _iter_evidence(
-    cohort: Cohort, persons: np.ndarray, site: str | None
+    cohort: Cohort, codes: np.ndarray, site: str | None
 ) -> Iterator[tuple[np.ndarray, str]]:
     """Yield labels (n_scans,) that are equal for suspected relatives or repeats, and the reason."""
     table = cohort.participants
     site_names = [*find_site_columns(table), *filter(None, [site])]
     sites = [pd.factorize(parse_factor(table, name))[0] for name in site_names]
-    codes = persons
-    for name in [*find_person_columns(table), *find_family_columns(table)]:
+    for name in [*find_participant_columns(table), *find_family_columns(table)]:
         codes = merge_labels(codes, _read_group_labels(table, name))
         yield codes, f"they have the same {name}"
-    if (stems := find_shared_stems(parse_person_ids(cohort.ids))) is not None:
+    if (stems := find_shared_stems(parse_participant_ids(cohort.ids))) is not None:
         stem_codes = pd.factorize(np.array(stems))[0]
         if not any(np.array_equal(stem_codes, site_codes) for site_codes in sites):
             codes = merge_labels(codes, stem_codes)

@@ -42,7 +42,7 @@ def check_shape(shape: Sequence[int], source: object) -> None:
     value_count = math.prod(shape)
     if value_count > MAX_VALUES_PER_FILE:
         raise InputError(
-            f"{source} holds {value_count:,} numbers and the limit for one file is "
+            f"{source} contains {value_count:,} numbers and the limit for one file is "
             f"{MAX_VALUES_PER_FILE:,}. Check the path, or save one file per scan."
         )
     check_memory(value_count, f"Reading {source}")
@@ -60,6 +60,6 @@ def check_text(size: int, source: object) -> None:
     """Raise `InputError` if a text file's or workbook's uncompressed `size` in bytes is too big."""
     if size > MAX_TEXT_BYTES:
         raise InputError(
-            f"{source} holds {size / 2**30:,.1f} GiB and the limit for such a file is "
+            f"{source} contains {size / 2**30:,.1f} GiB and the limit for such a file is "
             f"{MAX_TEXT_BYTES / 2**30:,.3g} GiB. Check the path, or split the file."
         )

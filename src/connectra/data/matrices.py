@@ -4,7 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from connectra._utils.validation import check_choice
 from connectra.connectome.estimation import ROUNDING_TOLERANCE, iter_chunk_slices
+from connectra.connectome.fisher import extract_lower_triangle
 from connectra.connectome.shrinkage import find_smallest_eigenvalue
 from connectra.data.scans import Scan
 from connectra.exceptions import InputError
@@ -61,7 +63,7 @@ def are_matrices(scans: Sequence[Scan], kind: str | None) -> bool:
     return False
 
 
-def find_invalid_regions(matrices: np.ndarray) -> np.ndarray:
+def _find_invalid_regions(matrices: np.ndarray) -> np.ndarray:
     """Return a mask (n_scans, n_regions) of the regions whose edges are all zero or missing."""
     is_invalid = np.empty(matrices.shape[:2], dtype=bool)
     is_off_diagonal = ~np.eye(matrices.shape[-1], dtype=bool)
@@ -72,26 +74,27 @@ def find_invalid_regions(matrices: np.ndarray) -> np.ndarray:
 
 
 def convert_to_correlations(
-    matrices: np.ndarray, is_invalid: np.ndarray, kind: str | None, sources: Sequence[str]
-) -> str:
+    matrices: np.ndarray, kind: str | None, sources: Sequence[str], notes: list[str]
+) -> np.ndarray:
     """Convert matrices to correlations in place.
 
     Parameters
     ----------
     matrices : ndarray of shape (n_scans, n_regions, n_regions)
         Correlations, their arctanh, or covariances. If all have only one triangle, it is mirrored.
-    is_invalid : ndarray of bool of shape (n_scans, n_regions)
-        The result of `find_invalid_regions`.
     kind : {"correlation", "fisher-z", "covariance"} or None
         The kind of value. None infers it, and raises `InputError` if it is ambiguous.
     sources : sequence of str
         The name of each matrix, for error messages.
+    notes : list of str
+        Receives a note if the values were not correlations.
 
     Returns
     -------
-    str
-        The kind of value that `matrices` held.
+    ndarray of bool of shape (n_scans, n_regions)
+        True for the regions whose edges are all zero or missing.
     """
+    is_invalid = _find_invalid_regions(matrices)
     if kind != "covariance":
         _check_not_counts(matrices, sources)
     if all(map(_is_triangular, matrices)):
@@ -100,8 +103,7 @@ def convert_to_correlations(
     patterns = _classify_diagonals(diagonals, is_invalid)
     if kind is None:
         kind = _infer_kind(matrices, patterns, sources)
-    elif kind not in KINDS:
-        raise InputError(f"`kind` must be one of {', '.join(KINDS)}, not {kind!r}.", "kind")
+    check_choice("kind", kind, KINDS)
     is_impossible = {
         "correlation": ((np.abs(diagonals) > 1 + ROUNDING_TOLERANCE) & ~is_invalid).any(axis=1),
         "covariance": ~np.isin(patterns, ("invalid", "one", "constant", "positive")),
@@ -122,13 +124,9 @@ def convert_to_correlations(
         matrices /= standard_deviations[:, :, None]
         matrices /= standard_deviations[:, None, :]
     diagonals[:] = 1
-    return kind
-
-
-def describe_conversion(kind: str) -> list[str]:
-    """Return the note on a conversion from `kind`, or no note if there was none."""
-    note = f"The matrices hold {kind} values, converted to correlations."
-    return [] if kind == "correlation" else [note]
+    if kind != "correlation":
+        notes.append(f"The matrices contain {kind} values, converted to correlations.")
+    return is_invalid
 
 
 def check_not_thresholded(correlations: np.ndarray, sources: Sequence[str]) -> None:
@@ -183,8 +181,7 @@ def _check_fisher_z_range(matrices: np.ndarray, sources: Sequence[str]) -> None:
 
 
 def _is_nearly_symmetric(values: np.ndarray) -> bool:
-    rows, columns = np.tril_indices(len(values), -1)
-    pairs = np.stack([values[rows, columns], values[columns, rows]]).astype(np.float64)
+    pairs = extract_lower_triangle(np.stack([values, values.T])).astype(np.float64)
     lower, upper = pairs[:, (np.abs(pairs) < 1e100).all(axis=0)]
     if np.allclose(lower, upper, rtol=ROUNDING_TOLERANCE, atol=0):
         return True
@@ -193,13 +190,12 @@ def _is_nearly_symmetric(values: np.ndarray) -> bool:
 
 def _are_triangles_correlated(values: np.ndarray) -> bool:
     """Return whether a square array is symmetric up to noise, as probabilistic tractography is."""
-    rows, columns = np.tril_indices(len(values), -1)
-    pairs = np.nan_to_num([values[rows, columns], values[columns, rows]]).astype(np.float64)
+    pairs = extract_lower_triangle(np.nan_to_num([values, values.T])).astype(np.float64)
     pairs = np.sign(pairs) * np.log1p(np.abs(pairs))  # counts span orders of magnitude
-    if len(rows) < _MIN_PAIR_COUNT or not pairs.std(axis=1).all():
+    if pairs.shape[1] < _MIN_PAIR_COUNT or not pairs.std(axis=1).all():
         return False
     # For a square series, the correlation has a standard error of 1 / sqrt(n_pairs).
-    significant = 0 if _are_counts(values) else 5 / np.sqrt(len(rows))
+    significant = 0 if _are_counts(values) else 5 / np.sqrt(pairs.shape[1])
     return bool(np.asarray(np.corrcoef(pairs))[0, 1] > max(0.5, significant))
 
 
@@ -232,7 +228,7 @@ def _check_not_counts(matrices: np.ndarray, sources: Sequence[str]) -> None:
 
 
 def _classify_diagonals(diagonals: np.ndarray, is_invalid: np.ndarray) -> np.ndarray:
-    """Return the first pattern that holds for all valid regions of each diagonal."""
+    """Return the first pattern that all valid regions of each diagonal match."""
     largest = np.where(is_invalid, 0, diagonals).max(axis=1, keepdims=True)
     has_non_positive = ((diagonals <= 0) & ~is_invalid).any(axis=1, keepdims=True)
     conditions = {

@@ -29,7 +29,7 @@ _NEGATION = re.compile(
 _IGNORED_PUNCTUATION = re.compile(r"(?<!\d)[\s._]+|[\s._]+(?!\d)|(?<=\D)-(?=\w)")
 
 
-def resolve_networks(atlas: pd.DataFrame) -> pd.Series:
+def resolve_functional_networks(atlas: pd.DataFrame) -> pd.Series:
     """Return each region's functional network (n_regions,), or NaN where it has none.
 
     They are the column `network` or, if that is empty, a field of the names in `region`. Spellings
@@ -78,8 +78,6 @@ def _parse_networks(regions: pd.Series) -> pd.Series:
             networks = networks[:0]
     if 2 * networks.count() < len(regions):
         networks = _find_canonical_word(names)
-    return (
-        networks
-        if 2 * networks.count() >= len(regions)
-        else pd.Series(index=regions.index, dtype=float)
-    )
+    if 2 * networks.count() < len(regions):
+        return pd.Series(index=regions.index, dtype=float)
+    return networks

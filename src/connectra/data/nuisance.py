@@ -1,4 +1,4 @@
-"""Detection of a table's person, family, site and acquisition columns from their headings."""
+"""Detection of a table's participant, family, site and acquisition columns from their headings."""
 
 import re
 from collections.abc import Collection
@@ -9,7 +9,7 @@ from connectra.design.columns import is_missing, normalize_heading, parse_factor
 from connectra.exceptions import InputError
 
 # The patterns match the result of `normalize_heading`.
-_PERSON_HEADING = re.compile(
+_PARTICIPANT_HEADING = re.compile(
     r"(src)?(sub|subj|subject|participant|person|patient|individual)(id|name|code|no|num|number)?"
 )
 _FAMILY_HEADING = re.compile(
@@ -72,9 +72,9 @@ def list_trait_columns(participants: pd.DataFrame, site_columns: Collection[str]
     ]
 
 
-def find_person_columns(participants: pd.DataFrame) -> list[str]:
-    """Return the columns whose heading denotes a person and whose values are identifiers."""
-    return _select_identifiers(participants, _match_headings(participants, _PERSON_HEADING))
+def find_participant_columns(participants: pd.DataFrame) -> list[str]:
+    """Return the columns whose heading denotes a participant and whose values are identifiers."""
+    return _select_identifiers(participants, _match_headings(participants, _PARTICIPANT_HEADING))
 
 
 def find_family_columns(participants: pd.DataFrame) -> list[str]:
@@ -114,15 +114,13 @@ def find_site_columns(participants: pd.DataFrame) -> list[str]:
     ]
 
 
-def find_site_column(participants: pd.DataFrame, parameter: str) -> str | None:
+def find_site_column(participants: pd.DataFrame) -> str | None:
     """Return the column that identifies each scan's site.
 
     Parameters
     ----------
     participants : pandas.DataFrame
         One row per scan.
-    parameter : str
-        The caller's parameter that names the site column explicitly, for the error message.
 
     Returns
     -------
@@ -142,8 +140,8 @@ def find_site_column(participants: pd.DataFrame, parameter: str) -> str | None:
     if not (is_finest := combinations.nunique() == len(combinations)).any():
         raise InputError(
             f"The columns {', '.join(names)} each appear to identify the site, but they partition "
-            f"the scans differently. Name the site column with `{parameter}`.",
-            parameter,
+            "the scans differently. Name the site column with `site`.",
+            "site",
         )
     return str(sites.count()[is_finest].idxmax())
 
@@ -166,7 +164,7 @@ def read_numbers(cells: pd.Series) -> pd.Series | None:
 
 
 def _select_identifiers(participants: pd.DataFrame, names: list[str]) -> list[str]:
-    """Omit the columns that hold a few categories, such as patient (yes or no)."""
+    """Omit the columns that contain a few categories, such as patient (yes or no)."""
     identifiers = []
     for name in names:
         values = parse_factor(participants, name).dropna()

@@ -20,12 +20,12 @@ class Provenance:
         The SHA-256 digest of each input file, by path.
     atlas_image : Path or None
         The label image, if the regions were read from one.
-    persons : list of str or None
-        One person ID per scan, if the file names identify persons.
+    participant_ids : list of str or None
+        One participant ID per scan, if the file names identify participants.
     """
 
     notes: list[str] = field(default_factory=list)
     exclusions: list[Exclusion] = field(default_factory=list)
     checksums: dict[str, str] = field(default_factory=dict)
     atlas_image: Path | None = None
-    persons: list[str] | None = None
+    participant_ids: list[str] | None = None

@@ -9,7 +9,7 @@ import pandas as pd
 
 from connectra._utils.text import format_truncated_list
 from connectra.data.limits import check_regions
-from connectra.data.network_names import resolve_networks
+from connectra.data.network_names import resolve_functional_networks
 from connectra.data.scans import Scan
 from connectra.exceptions import InputError
 
@@ -105,7 +105,7 @@ def name_regions(
         return (
             pd.DataFrame({"region": names})
             .reindex(columns=ATLAS_COLUMNS)
-            .assign(network=resolve_networks)
+            .assign(network=resolve_functional_networks)
         )
     if isinstance(atlas, str) or (isinstance(atlas, pd.DataFrame) and "region" not in atlas):
         raise InputError(
@@ -127,7 +127,9 @@ def name_regions(
         )
     if header and matched["region"].str.isdecimal().all():  # a label image without names
         matched = matched.assign(region=_make_unique(header))
-    matched = matched[ATLAS_COLUMNS].reset_index(drop=True).assign(network=resolve_networks)
+    matched = (
+        matched[ATLAS_COLUMNS].reset_index(drop=True).assign(network=resolve_functional_networks)
+    )
     return matched.assign(region=_make_unique(matched["region"].tolist(), matched["label"]))
 
 
@@ -189,7 +191,7 @@ def _check_headers(scans: Sequence[Scan], modal_header: tuple[str, ...]) -> None
         if repeated := [n for h in (names, modal_header) for n, k in Counter(h).items() if k > 1]:
             raise InputError(
                 f"The header of {scan.source} differs from the rest and cannot be aligned: there "
-                f"are several columns named {repeated[0]}. Give each column its own name."
+                f"are several columns named {repeated[0]}. Use a distinct name for each column."
             )
         extra_count, missing_count = len(set(names) - expected), len(expected - set(names))
         if extra_count > max(1, MAX_EXTRA_FRACTION * len(expected)) or missing_count > max(
@@ -202,7 +204,7 @@ def _check_headers(scans: Sequence[Scan], modal_header: tuple[str, ...]) -> None
             f"The regions of {format_truncated_list(sources, 10)} differ from the rest: "
             f"{len(names)} regions ({format_truncated_list(names)}) against {len(expected)} "
             f"({format_truncated_list(modal_header)}), with {len(expected & set(names))} in "
-            "common. Give scans from one atlas."
+            "common. Specify scans from one atlas."
         )
 
 

@@ -1,21 +1,22 @@
-"""Detection of repeated scans of one person from the similarity of their connectomes.
+"""Detection of repeated scans of one participant from the similarity of their connectomes.
 
 Each scan's similarities to the other scans are sorted, and the spacings between them are divided
 by those expected of a normal sample. Among independent scans these are roughly exponential with a
 common scale. Repeated scans give a spacing of many times that scale among the first ranks. A site
 or a diagnosis raises a scan's similarity to many scans at once, and leaves these spacings small.
 
-Larger clusters are persons and not sites if the participants' traits are constant within them.
+Larger clusters are participants and not sites if the participants' traits are constant within them.
 """
 
 import numpy as np
 import pandas as pd
+from scipy.cluster.hierarchy import fcluster, linkage
 from scipy.linalg import lapack
 from scipy.special import ndtri
 
 from connectra.connectome.fisher import extract_lower_triangle
 from connectra.connectome.shrinkage import Shrinkage
-from connectra.data.person_ids import connect_pairs, merge_labels
+from connectra.data.participant_ids import connect_pairs, merge_labels
 
 MIN_SCANS = 12
 NEIGHBOR_COUNT = 16
@@ -182,8 +183,6 @@ def _find_large_clusters(edges: np.ndarray) -> np.ndarray | None:
     scan_count = len(edges)
     if scan_count < 4 * MIN_CLUSTER_COUNT:
         return None
-    from scipy.cluster.hierarchy import fcluster, linkage
-
     similarities = edges @ edges.T
     tree = linkage((1 - similarities[np.triu_indices(scan_count, 1)]).clip(0), "average")
     jumps = np.diff(tree[:, 2])[::-1]  # The first is the range of heights that gives two clusters.

@@ -13,12 +13,7 @@ from connectra._utils.text import format_truncated_list
 from connectra.data.confound_columns import drop_confound_columns
 from connectra.data.counters import drop_counter_columns
 from connectra.data.limits import check_scans
-from connectra.data.matrices import (
-    convert_to_correlations,
-    describe_conversion,
-    find_invalid_regions,
-    is_matrix,
-)
+from connectra.data.matrices import convert_to_correlations, is_matrix
 from connectra.data.nuisance import find_length_column
 from connectra.data.regions import align_scans, list_atlas_names, name_regions
 from connectra.data.scans import (
@@ -74,7 +69,7 @@ class ScanSet:
 
     @property
     def has_series(self) -> bool:
-        """Whether `values` holds series rather than matrices."""
+        """Whether `values` contains series rather than matrices."""
         return isinstance(self.values, list)
 
     def crop_series(self, length: int) -> Self:
@@ -124,8 +119,7 @@ def build_scan_set(
             series, lengths, is_invalid, ids, sources, table, atlas, header, notes, amplitudes
         )
     matrices = np.array([scan.values for scan in scans], dtype=np.float64)
-    is_invalid = find_invalid_regions(matrices)
-    notes += describe_conversion(convert_to_correlations(matrices, is_invalid, kind, sources))
+    is_invalid = convert_to_correlations(matrices, kind, sources, notes)
     if volumes is None:
         volumes = _detect_volumes(table, notes)
     counts = None if volumes is None or ignores_lengths else _parse_volumes(volumes, table, ids)

@@ -36,7 +36,7 @@ class SiteColumns:
         """Select `site`, or else a column by its heading, or `default`. "none" selects nothing."""
         if site is not None and site.casefold() == NO_SITE:
             return cls()
-        site = site or find_site_column(table, "site") or default
+        site = site or find_site_column(table) or default
         time_column = find_repetition_time_column(table)
         if site is not None and site.casefold() == str(time_column).casefold():
             site = None

@@ -1,4 +1,4 @@
-"""Each scan's person, group, site, length and repetition time, resolved once per analysis."""
+"""Each scan's participant, group, site, length and repetition time, resolved once per analysis."""
 
 from dataclasses import dataclass, replace
 from typing import Self
@@ -17,8 +17,8 @@ class SampleStructure:
 
     Attributes
     ----------
-    persons : ndarray of int or None
-        Person codes from 0, or None if no person is known to be repeated.
+    participant_codes : ndarray of int or None
+        Participant codes from 0, or None if no participant is known to be repeated.
     groups : ndarray of int or None
         The codes of the independent units, from 0, or None if all scans are independent.
     sites : ndarray of str or None
@@ -33,7 +33,7 @@ class SampleStructure:
         Sentences on the groups that were inferred.
     """
 
-    persons: np.ndarray | None
+    participant_codes: np.ndarray | None
     groups: np.ndarray | None
     sites: np.ndarray | None
     lengths: np.ndarray | None
@@ -44,7 +44,8 @@ class SampleStructure:
     def take_rows(self, rows: np.ndarray) -> Self:
         """Return the structure of the scans `rows`, with codes that start from 0 again."""
         arrays = {k: v[rows] for k, v in vars(self).items() if isinstance(v, np.ndarray)}
-        codes = {k: pd.factorize(arrays[k])[0] for k in ("persons", "groups") if k in arrays}
+        names = arrays.keys() & {"participant_codes", "groups"}
+        codes = {name: pd.factorize(arrays[name])[0] for name in names}
         return replace(self, **arrays | codes)
 
 
@@ -54,7 +55,7 @@ def resolve_structure(
     """Return the structure of `cohort`. `groups` is the option that `resolve_groups` describes."""
     codes, notes = resolve_groups(cohort, groups, site_columns.site)
     return SampleStructure(
-        persons=cohort.persons,
+        participant_codes=cohort.participant_codes,
         groups=codes,
         sites=site_columns.read_labels(cohort.participants),
         lengths=cohort.lengths,

@@ -135,7 +135,7 @@ def parse_factor(participants: pd.DataFrame, column: str) -> pd.Series:
 
 
 def parse_variable(participants: pd.DataFrame, column: str, check_codes: bool = True) -> pd.Series:
-    """Read a column as numbers or, if it holds text, as a factor.
+    """Read a column as numbers or, if it contains text, as a factor.
 
     Parameters
     ----------
@@ -170,7 +170,7 @@ def parse_variable(participants: pd.DataFrame, column: str, check_codes: bool = 
         return parse_factor(participants, column)
     row = int(np.argmax(is_text))
     raise InputError(
-        f"Column '{column}' holds numbers, but its cell for {describe_row(participants, row)} is "
+        f"Column '{column}' is numeric, but its cell for {describe_row(participants, row)} is "
         f"'{values.iloc[row]}'. Write a number or n/a in it; if the values are categories, write "
         f"C({quote_name(column)})."
     )

@@ -52,7 +52,7 @@ def evaluate_condition(
     table : pandas.DataFrame
         One row per scan.
     parameter : str, default "where"
-        The caller's parameter that holds `expression`, for error messages.
+        The caller's parameter that contains `expression`, for error messages.
 
     Returns
     -------

@@ -85,7 +85,7 @@ def fit_factors(
         singleton_rows = np.flatnonzero(~factor.duplicated(keep=False))
         if singletons := [f"{ids[row]} ({factor.iloc[row]})" for row in singleton_rows]:
             notes.append(
-                f"These subjects are alone in their level of {name}, so they do not affect the "
+                f"These scans are alone in their level of {name}, so they do not affect the "
                 f"other estimates: {format_truncated_list(singletons, 10)}."
             )
     if unused_references:
@@ -148,7 +148,7 @@ def _order_levels(
     levels = list(factor.cat.categories)
     if len(levels) < 2:
         raise InputError(
-            f"'{factor.name}' is constant: every subject has '{levels[0]}'. "
+            f"'{factor.name}' is constant: every scan has '{levels[0]}'. "
             "Remove it from the formula."
         )
     ordered = [find_level(level) for level in node.get("order", [])]
@@ -180,7 +180,7 @@ def _is_categorical(table: pd.DataFrame, column: str) -> bool:
     if _CATEGORY_HEADING.search(heading) or (is_repeated and not _QUANTITY_HEADING.search(heading)):
         name = quote_name(column)
         raise InputError(
-            f"Column '{column}' holds whole numbers "
+            f"Column '{column}' contains whole numbers "
             f"({format_truncated_list([int(value) for value in distinct], 6)}) that could be "
             f"codes or quantities. Write C({name}) for categories, or I({name}) for a slope."
         )

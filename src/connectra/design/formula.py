@@ -2,8 +2,8 @@
 
 A node is one of ``{"column": name}``, ``{"value": constant}``, ``{"of": node, "levels": [...]}``
 for a categorical factor, or ``{"call": name, "arguments": [...], "options": {...}, "state":
-{...}}``. The state holds a transform's fitted parameters, such as its knots. Saved models store
-these keys. If a factor has display names, they are its ``"levels"``, and ``"cell_values"`` holds
+{...}}``. The state contains a transform's fitted parameters, such as its knots. Saved models store
+these keys. If a factor has display names, they are its ``"levels"``, and ``"cell_values"`` contains
 the table's value for each.
 """
 
@@ -173,7 +173,7 @@ def evaluate_numeric(node: Node, table: pd.DataFrame) -> np.ndarray:
         values = parse_variable(table, node["column"], check_codes="raw" not in node)
         if isinstance(values.dtype, pd.CategoricalDtype):
             raise InputError(
-                f"Column '{node['column']}' holds text, such as '{values.dropna().iloc[0]}', "
+                f"Column '{node['column']}' contains text, such as '{values.dropna().iloc[0]}', "
                 "where numbers are required."
             )
         return values.to_numpy()[:, None]

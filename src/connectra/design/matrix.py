@@ -101,7 +101,7 @@ def build_design(
     excluded = _find_incomplete_rows(factors, participants)
     rows = [row for row in range(len(participants)) if row not in excluded]
     if not rows:
-        raise InputError(f"No subject has every covariate; in the first row, {excluded.get(0)}.")
+        raise InputError(f"No scan has every covariate; in the first row, {excluded.get(0)}.")
     table, row_ids = participants.iloc[rows], [ids[row] for row in rows]
 
     factors, notes = fit_factors(factors, table, row_ids, reference or {})
@@ -190,7 +190,7 @@ def _centre_powers(terms: list[Term], factors: dict[str, Node]) -> list[str]:
             base, exponent = factors[name]["arguments"][0]["arguments"]
             centred = {"call": "center", "arguments": [base], "options": {}, "state": {}}
             factors[name]["arguments"][0]["arguments"] = [centred, exponent]
-            notes.append(f"{column} is centred in {name}, so its slope holds at its mean.")
+            notes.append(f"{column} is centred in {name}, so its slope is evaluated at its mean.")
     return notes
 
 
@@ -228,7 +228,7 @@ def _code_terms(
                 node["centre"] = values[name].mean(axis=0).tolist()
                 notes.append(
                     f"{name} is centred in {':'.join(term)}, so the effects of the terms that it "
-                    f"interacts with hold at the mean of {name}."
+                    f"interacts with are evaluated at the mean of {name}."
                 )
     return spec, notes
 
@@ -241,7 +241,7 @@ def _count_columns(spec: DesignSpec, values: dict[str, np.ndarray], row_count: i
     ]
     if widths and sum(widths) + 1 >= row_count:
         raise InputError(
-            f"The design has {sum(widths):,} columns, more than {row_count:,} subjects can "
+            f"The design has {sum(widths):,} columns, more than {row_count:,} scans can "
             f"support; '{':'.join(spec[widths.index(max(widths))])}' has {max(widths):,} of them. "
             "Use fewer terms or levels."
         )
@@ -285,7 +285,7 @@ def _check_estimable(names: list[str], matrix: np.ndarray, ids: list[str]) -> No
             row_id = ids[int(np.argmin(np.isfinite(values)))]
             raise InputError(f"'{name}' is undefined for {row_id}. Correct the value or formula.")
         if np.ptp(values) <= 1e-12 * np.abs(values).max():
-            raise InputError(f"'{name}' is constant over the subjects. Remove it from the formula.")
+            raise InputError(f"'{name}' is constant over the scans. Remove it from the formula.")
     centred = matrix - matrix.mean(axis=0)
     _, singular_values, right_vectors = np.linalg.svd(
         centred / np.linalg.norm(centred, axis=0), full_matrices=False

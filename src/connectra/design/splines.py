@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 
 import numpy as np
+from scipy.interpolate import CubicSpline
 
 from connectra.design.formula import iter_column_names
 from connectra.design.terms import Term
@@ -66,8 +67,6 @@ def build_spline_basis(values: np.ndarray, knots: Sequence[float]) -> np.ndarray
 
     The first knot's spline is omitted, because all of them sum to the intercept.
     """
-    from scipy.interpolate import CubicSpline
-
     splines = CubicSpline(knots, np.eye(len(knots))[:, 1:], bc_type="natural")
     clipped = values.clip(knots[0], knots[-1])
     return splines(clipped) + splines(clipped, 1) * (values - clipped)[:, None]

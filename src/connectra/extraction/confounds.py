@@ -12,7 +12,7 @@ from connectra.design.columns import is_missing
 from connectra.exceptions import InputError
 from connectra.extraction.paths import find_confounds_file
 from connectra.io.readers.motion import DISPLACEMENT, ROTATIONS, TRANSLATIONS, read_motion
-from connectra.io.tables.delimited import check_row_widths, read_rows
+from connectra.io.tables.delimited import build_cell_table, read_rows
 
 _TEMPORAL_DIFFERENCE = re.compile("derivative|displacement|dvars|rmsd")
 
@@ -33,9 +33,10 @@ class ConfoundsTable:
     def __init__(self, image: Path, volume_count: int, required: bool) -> None:
         self.path = find_confounds_file(image)
         self.rows = pd.DataFrame(index=range(volume_count))
-        if self.path:
-            read_table = _read_cells if self.path.suffix == ".tsv" else _read_motion_parameters
-            self.rows = read_table(self.path)
+        if self.path and self.path.suffix == ".tsv":
+            self.rows = _read_cells(self.path)
+        elif self.path:
+            self.rows = read_motion(self.path).rename(index=lambda row: row + 1)  # line numbers
         elif required:
             raise InputError(
                 f"{image} has no confounds table: its directory has no matching *_confounds*.tsv "
@@ -48,7 +49,7 @@ class ConfoundsTable:
         if len(self.rows) != volume_count:
             raise InputError(
                 f"{self.path} has {len(self.rows)} rows, but {image.name} has {volume_count} "
-                "volumes. Give both files untrimmed, and set `dummy_scans` to trim them.",
+                "volumes. Specify both files untrimmed, and set `dummy_scans` to trim them.",
                 "dummy_scans",
             )
 
@@ -119,17 +120,11 @@ def _read_cells(path: Path) -> pd.DataFrame:
     """Read fMRIPrep's table as text, indexed by line number."""
     rows = read_rows(path)
     if not rows:
-        raise InputError(f"{path} is empty. Give the table as fMRIPrep wrote it.")
+        raise InputError(f"{path} is empty. Specify the table as fMRIPrep wrote it.")
     header_index = next((i for i, (_, cells) in enumerate(rows) if any(cells[1:])), 0)
     (_, header), *body = rows[header_index:]
-    check_row_widths(body, header, path)
+    table = build_cell_table(body, header, path)
     names = [_convert_to_current_name(name) for name in header]
     while not names[-1]:  # trailing separators
         names.pop()
-    table = pd.DataFrame([cells[: len(names)] for _, cells in body], columns=names, dtype=object)
-    return table.set_axis([line for line, _ in body])
-
-
-def _read_motion_parameters(path: Path) -> pd.DataFrame:
-    table = read_motion(path)
-    return table.set_axis(table.index + 1)
+    return table.reindex(columns=range(len(names))).set_axis(names, axis=1)

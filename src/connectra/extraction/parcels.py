@@ -126,7 +126,7 @@ class AtlasImage:
             if volume.min() < -1e-3 * volume.max():
                 raise InputError(
                     f"Map {region + 1} of {self.path} has negative weights, which cannot be "
-                    "averaged over. Give maps of probabilities, or threshold them at zero."
+                    "averaged over. Specify maps of probabilities, or threshold them at zero."
                 )
             weights = resample_volume(volume, self.grid, affine, shape, order=1).ravel()
             box_indices = np.flatnonzero(weights > 1e-6 * volume.max())

@@ -35,7 +35,7 @@ def get_entity(path: Path, key: str) -> str | None:
 
 
 def has_native_space_label(path: Path) -> bool:
-    """Return whether the file's `space` entity names a subject's own space."""
+    """Return whether the file's `space` entity names a participant's own space."""
     return bool(_NATIVE_SPACE.fullmatch(get_entity(path, "space") or ""))
 
 
@@ -61,12 +61,14 @@ def find_images(sources: Iterable[str | Path], atlas: Path) -> list[Path]:
         matches = [image for image in matches if image.resolve() != atlas.resolve()]
         if not matches:
             raise InputError(
-                f"There are no BOLD images at '{source}'. Give 4-D .nii or .nii.gz files, a quoted "
-                "glob, or an fMRIPrep directory."
+                f"There are no BOLD images at '{source}'. Specify 4-D .nii or .nii.gz files, a "
+                "quoted glob, or an fMRIPrep directory."
             )
         images.update(image.absolute() for image in matches)
     if not images:
-        raise InputError("No BOLD images were given. Give files, a glob or an fMRIPrep directory.")
+        raise InputError(
+            "No BOLD images were found. Specify files, a glob or an fMRIPrep directory."
+        )
     _check_single_variant(sorted(images))
     return sorted(images)
 
@@ -110,8 +112,8 @@ def _find_sidecar(
     image: Path, patterns: tuple[str, ...], ignored_entities: tuple[str, ...]
 ) -> Path | None:
     acquisition = _parse_acquisition(image, ignored_entities)
-    subject = glob.escape(get_stem(image).split("_")[0])
-    paths = (p for end in patterns for p in sorted(image.parent.glob(f"{subject}_*{end}")))
+    prefix = glob.escape(get_stem(image).split("_")[0])
+    paths = (p for end in patterns for p in sorted(image.parent.glob(f"{prefix}_*{end}")))
     return next((p for p in paths if _parse_acquisition(p, ignored_entities) == acquisition), None)
 
 

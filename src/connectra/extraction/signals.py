@@ -76,7 +76,7 @@ def _read_voxels(
         if row == 0:
             first_volume = np.nan_to_num(volume, posinf=0, neginf=0)
         is_finite &= np.isfinite(volume)
-        # Hold non-finite voxels constant, so that smoothing spreads no spike to their neighbours.
+        # Keep non-finite voxels constant, so that smoothing spreads no spike to their neighbours.
         np.copyto(volume, first_volume, where=~is_finite)
         is_varying |= volume != first_volume
         np.take(smooth_volume(volume), voxel_indices, out=voxels[row], mode="clip")

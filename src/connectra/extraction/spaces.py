@@ -19,13 +19,13 @@ def check_same_space(image: Path, atlas: Path, template: str | None = None) -> N
     `template` is the space of an atlas that was fetched by name.
     """
     image_space, atlas_space = get_entity(image, "space"), template or _get_atlas_space(atlas)
-    atlas_subject = get_entity(atlas, "sub")
-    if atlas_subject and (not atlas_space or has_native_space_label(atlas)):
-        is_aligned = atlas_subject == get_entity(image, "sub") and (
+    atlas_participant = get_entity(atlas, "sub")
+    if atlas_participant and (not atlas_space or has_native_space_label(atlas)):
+        is_aligned = atlas_participant == get_entity(image, "sub") and (
             not image_space
             or (has_native_space_label(image) and atlas_space in (None, image_space))
         )
-        atlas_space = f"{atlas_space or 'native'} space of sub-{atlas_subject}"
+        atlas_space = f"{atlas_space or 'native'} space of sub-{atlas_participant}"
     elif has_native_space_label(image) or has_native_space_label(atlas):
         is_aligned = False
     elif image_space:
@@ -41,8 +41,8 @@ def check_same_space(image: Path, atlas: Path, template: str | None = None) -> N
         raise InputError(
             f"{image} is not in the space of {atlas.name}: the image's space is "
             f"{image_space or 'scanner or unspecified'}, and the atlas's is "
-            f"{atlas_space or 'a template'}. Give images that are normalised to the atlas or, if "
-            "these are, set `assume_aligned`.",
+            f"{atlas_space or 'a template'}. Specify images that are normalised to the atlas or, "
+            "if these are, set `assume_aligned`.",
             "assume_aligned",
         )
 

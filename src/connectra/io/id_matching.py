@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Container
+from collections.abc import Container, Iterable
 
 _MAX_ID_FIELDS = 8
 _FIELD = re.compile(r"[^\W_]+")
@@ -19,6 +19,16 @@ def normalize_id(name: str, prefix: str = "sub|subj|subject") -> str:
     name = re.sub(r"^(\d+)[.,]0+$", r"\1", unicodedata.normalize("NFKC", name).casefold().strip())
     parts = re.findall(r"\d+|[^\W\d_]+", re.sub(rf"^({prefix})(?=[\W\d_])", "", name))
     return "".join(f"<{part.lstrip('0')}>" if part.isdecimal() else part for part in parts)
+
+
+def build_id_keys(ids: Iterable[str]) -> set[str]:
+    """Return the non-empty `normalize_id` keys of `ids`."""
+    return set(map(normalize_id, ids)) - {""}
+
+
+def are_numeric_keys(keys: Iterable[str]) -> bool:
+    """Return whether each result of `normalize_id` in `keys` is a single number."""
+    return all(re.fullmatch(r"<\d*>", key) for key in keys)
 
 
 def match_names(names: list[str], id_keys: Container[str]) -> dict[str, list[str]]:

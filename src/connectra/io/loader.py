@@ -8,6 +8,7 @@ from pathlib import Path
 import pandas as pd
 
 from connectra._utils.parallel import Runner
+from connectra._utils.validation import check_choice
 from connectra.data.cohort import Cohort
 from connectra.data.confound_columns import drop_confound_columns
 from connectra.data.limits import check_memory
@@ -34,7 +35,7 @@ from connectra.io.stacks import expand_stacks, join_stacks, needs_stack_join
 from connectra.io.table_join import join_table
 from connectra.io.table_merging import TableSource, list_table_sources, read_tables
 from connectra.io.tables.atlases import is_image, read_atlas
-from connectra.io.tables.participants import infer_column_types
+from connectra.io.tables.participants import infer_column_types, list_ids
 from connectra.results.tsv import unescape_cell
 
 
@@ -62,15 +63,15 @@ def load_cohort(
 ) -> Cohort:
     """Read region time series or connectivity matrices and join them to a participants table.
 
-    A scan's person, a column's region, the time axis and the kind of value each come from evidence
-    in the files or from a parameter, which takes precedence.
+    A scan's participant, a column's region, the time axis and the kind of value each come from
+    evidence in the files or from a parameter, which takes precedence.
 
     Parameters
     ----------
     data : path-like or iterable of path-like
         Directories (searched recursively), globs or files, of one scan or of a stack of scans each.
     participants : path-like or pandas.DataFrame, or a list of these, optional
-        One row per person or session. Tables with the same columns are stacked, and others are
+        One row per participant or session. Tables with the same columns are stacked, and others are
         joined by ID. By default the table has only the IDs in the scans' names.
     id : str, default="participant_id"
         The column of IDs in `participants`.
@@ -80,7 +81,7 @@ def load_cohort(
         A condition on the table's columns, such as ``"age < 10 and sex == 'M'"``. Scans that fail
         it are excluded before quality control and shrinkage; see `Cohort.filter`.
     kind : {"series", "correlation", "fisher-z", "covariance"}, optional
-        What the files hold. By default it is inferred, and series are preferred to matrices.
+        What the files contain. By default it is inferred, and series are preferred to matrices.
     regions : path-like, "aal", sequence of str or pandas.DataFrame, optional
         Region names, an atlas table or a label image.
     estimator : {"shrinkage", "pearson"}, default="shrinkage"
@@ -94,7 +95,7 @@ def load_cohort(
     orientation : {"time-by-regions", "regions-by-time"}, optional
         The layout of the stored series. By default it is inferred.
     volumes : str, optional
-        The column that holds the number of volumes behind each matrix. By default the number is
+        The column that contains the number of volumes behind each matrix. By default the number is
         read from the pipeline's sidecars, if they record it.
     min_volumes : int, optional
         The minimum number of usable volumes per scan; see `Cohort`.
@@ -113,8 +114,10 @@ def load_cohort(
     InputError
         If a file cannot be read, or if evidence is missing or conflicting.
     """
-    _check_choice("kind", kind, ("series", *KINDS))
-    _check_choice("orientation", orientation, ORIENTATIONS)
+    if kind is not None:
+        check_choice("kind", kind, ("series", *KINDS))
+    if orientation is not None:
+        check_choice("orientation", orientation, ORIENTATIONS)
     sources = list_table_sources(participants)
     table = read_tables(sources, id, sheet) if sources else None
     paths = [Path(item) for item in (*sources, regions) if isinstance(item, str | os.PathLike)]
@@ -125,7 +128,7 @@ def load_cohort(
 
     entries, root = find_scan_files(data, list(map(Path, checksums)))
     filters = parse_entity_filters(select, atlas=atlas, task=task, ses=session, denoising=denoising)
-    ids = [] if table is None or id not in table else table[id].fillna("").tolist()
+    ids = [] if table is None else list_ids(table, id)
     entries = select_entries(entries, filters, kind, variable, ids, provenance.notes)
     if extraction_directory := sidecars.find_extraction_directory(root):
         provenance.exclusions += sidecars.read_extraction_exclusions(extraction_directory)
@@ -155,7 +158,7 @@ def load_cohort(
         kind = kind or _find_stated_kind(scans)
         sessions = drop_duplicate_runs(sessions, scans, provenance)
     if any(entry.entities.keys() & {"ses", "run"} for entry in scans):
-        provenance.persons = [item.person for item in sessions]
+        provenance.participant_ids = [item.participant for item in sessions]
     arrays, kind = combine_runs(sessions, scans, are_series, kind, provenance.notes)
     lengths = None if are_series or volumes else read_volume_counts(sessions, arrays, is_stack)
 
@@ -179,12 +182,6 @@ def load_cohort(
         where=where,
         provenance=provenance,
     )
-
-
-def _check_choice(parameter: str, value: str | None, choices: Sequence[str]) -> None:
-    if value not in (None, *choices):
-        message = f"`{parameter}` must be one of {', '.join(choices)}, not {value!r}."
-        raise InputError(message, parameter)
 
 
 def _read_entries(

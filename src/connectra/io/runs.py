@@ -5,12 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from connectra.data.exclusions import Exclusion, ExclusionCode
-from connectra.data.matrices import (
-    check_not_thresholded,
-    convert_to_correlations,
-    describe_conversion,
-    find_invalid_regions,
-)
+from connectra.data.matrices import check_not_thresholded, convert_to_correlations
 from connectra.data.provenance import Provenance
 from connectra.data.regions import align_scans
 from connectra.data.scans import find_duplicates, join_runs
@@ -47,7 +42,7 @@ def combine_runs(
     kind: str | None,
     notes: list[str],
 ) -> tuple[list[RawScan], str | None]:
-    """Return one scan per session, and the kind of value that the scans hold.
+    """Return one scan per session, and the kind of value that the scans contain.
 
     Series are standardized separately and concatenated. Matrices are averaged as correlations.
     The runs are removed from `raw_scans`, so that their memory can be released.
@@ -69,8 +64,7 @@ def combine_runs(
     else:
         sources = [scan.source for scan in scans]
         stack = np.array([scan.values for scan in scans], dtype=np.float64)
-        is_invalid = find_invalid_regions(stack)
-        notes += describe_conversion(convert_to_correlations(stack, is_invalid, kind, sources))
+        is_invalid = convert_to_correlations(stack, kind, sources, notes)
         stack[is_invalid[:, :, None] | is_invalid[:, None, :]] = np.nan
         check_not_thresholded(stack, sources)
         parts = np.split(stack, np.cumsum([len(group) for group in runs])[:-1])
@@ -92,12 +86,14 @@ def _check_distinct_runs(runs: list[ScanEntry], scans: dict[ScanEntry, RawScan])
     first_entries: dict[frozenset, ScanEntry] = {}
     for entry in runs:
         other = first_entries.setdefault(frozenset(entry.entities.items()), entry)
-        if entry.person != runs[0].person or bool(entry.entities) != bool(runs[0].entities):
+        if entry.participant != runs[0].participant or bool(entry.entities) != bool(
+            runs[0].entities
+        ):
             other = runs[0]
         if other is not entry:
             raise InputError(
                 f"{scans[other].source} and {scans[entry].source} both match one participant. "
-                "Name runs _run-1, _run-2 and sessions _ses-1, _ses-2, give each file its own row "
-                "of the table, or select the files with `atlas` or a quoted glob.",
+                "Name runs _run-1, _run-2 and sessions _ses-1, _ses-2, add a row for each file "
+                "to the table, or select the files with `atlas` or a quoted glob.",
                 "atlas",
             )

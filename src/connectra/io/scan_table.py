@@ -96,6 +96,9 @@ def _read_sessions_files(
 
 
 def _find_sessions_file(entry: ScanEntry, table_directories: list[Path]) -> Path | None:
-    directories = [*(root / entry.person for root in table_directories), *entry.path.parents[:3]]
-    paths = (directory / f"{entry.person}_sessions.tsv" for directory in directories)
+    directories = [
+        *(root / entry.participant for root in table_directories),
+        *entry.path.parents[:3],
+    ]
+    paths = (directory / f"{entry.participant}_sessions.tsv" for directory in directories)
     return next(filter(Path.is_file, paths), None)

@@ -14,12 +14,12 @@ from connectra.data.provenance import Provenance
 from connectra.design.columns import normalize_heading
 from connectra.exceptions import InputError
 from connectra.io.discovery.file_names import ScanEntry, split_entities
-from connectra.io.id_matching import match_names, normalize_id
+from connectra.io.id_matching import are_numeric_keys, build_id_keys, match_names, normalize_id
 from connectra.io.readers.formats import read_scans
 from connectra.io.readers.raw_scan import RawScan
 from connectra.io.readers.variables import StackedScan, is_id_name
 from connectra.io.table_join import VISIT_HEADINGS, Session, normalize_session
-from connectra.io.tables.participants import describe_table
+from connectra.io.tables.participants import describe_table, list_ids
 
 # Ages and scores can equal small numeric IDs by chance, but not this fraction of them.
 _MIN_ID_COVERAGE = 0.9
@@ -56,19 +56,20 @@ def expand_stacks(
         )
     id_counts = Counter(name for stack in stacks for name in {scan.id for scan in stack})
     is_repeated = max(id_counts.values()) > 1
+    common_entities = set.intersection(*(set(file.entities.items()) for file in files))
     entries = []
     for file, stack, label in zip(files, stacks, _list_file_labels(files), strict=True):
-        own_entities = dict(file.entities.items() - _find_common_entities(files))
-        pipeline = "conn" if file.pipeline == "conn" else None  # its stack is in subject order
+        own_entities = dict(file.entities.items() - common_entities)
+        pipeline = "conn" if file.pipeline == "conn" else None  # its stack is in table order
         for scan in stack:
             name = f"Subject{scan.position + 1:03}" if pipeline else scan.id or ""
-            person, entities = split_entities(name)
+            participant, entities = split_entities(name)
             entities = own_entities | entities
             labels = [label if is_repeated and not own_entities else "", scan.condition]
             if session := "_".join(filter(None, [entities.get("ses"), *labels])):
                 entities["ses"] = session
             entries.append(
-                ScanEntry(file.path, name, person, entities, pipeline, file.content, scan=scan)
+                ScanEntry(file.path, name, participant, entities, pipeline, file.content, scan=scan)
             )
     return entries
 
@@ -92,7 +93,7 @@ def join_stacks(
     if table is None and len(paths) > 1:
         raise InputError(
             f"The stacks {format_truncated_list(paths)} have no IDs, so they may or may not be of "
-            "the same people. Set `participants` to a table in the order of their scans.",
+            "the same participants. Set `participants` to a table in the order of their scans.",
             "participants",
         )
     if table is None:
@@ -107,7 +108,7 @@ def join_stacks(
             f"{describe_table(table)} has {len(table)} rows. Provide one row per participant, in "
             f"the same order{remedy}."
         )
-    names = table[id].fillna("").tolist() if id in table else [""] * len(table)
+    names = list_ids(table, id) or [""] * len(table)
     sessions: dict[tuple[int, str | None], Session] = {}
     for entry, scan in scans.items():
         row = rows[labels[entry]][scan.position] if rows else scan.position
@@ -133,9 +134,9 @@ def _read_stack_files(
 ) -> list[list[RawScan]]:
     """Return the scans of the only file, or of each of several stacks, or else nothing."""
     if len(files) > 1:
-        names = [f"{file.directory}/{file.person}" for file in files[:_MAX_STACK_COUNT]]
-        is_named = any(match_names(names, set(map(normalize_id, ids)) - {""}).values())
-        is_bids = any(file.person.startswith("sub-") for file in files)
+        names = [file.participant_path for file in files[:_MAX_STACK_COUNT]]
+        is_named = any(match_names(names, build_id_keys(ids)).values())
+        is_bids = any(file.participant.startswith("sub-") for file in files)
         if len(files) > _MAX_STACK_COUNT or is_bids or (is_named and len(files) > row_count / 2):
             return []  # each file is one participant's
     # The table's row count identifies the stacked axis, unless the stacks divide its rows.
@@ -174,7 +175,7 @@ def _assign_ids(scans: list[RawScan], ids: Sequence[str]) -> list[StackedScan]:
 
 def _find_id_vector(stack: list[StackedScan], ids: Sequence[str]) -> tuple[str, ...] | None:
     """Return the variable that has the most of the table's `ids`, whatever its name."""
-    id_keys, vectors = set(map(normalize_id, ids)) - {""}, stack[0].vectors
+    id_keys, vectors = build_id_keys(ids), stack[0].vectors
 
     def rank_vector(name: str) -> tuple[bool, int, int]:
         labels = list(filter(None, vectors[name]))
@@ -200,10 +201,6 @@ def _find_id_vector(stack: list[StackedScan], ids: Sequence[str]) -> tuple[str, 
     return next(iter(best.values()), None)
 
 
-def _find_common_entities(files: list[ScanEntry]) -> set[tuple[str, str]]:
-    return set.intersection(*(set(file.entities.items()) for file in files))
-
-
 def _list_file_labels(files: list[ScanEntry]) -> list[str]:
     """Return the fields by which the paths differ: fc_open and fc_closed give open and closed."""
     paths = [re.findall(r"[^\W_]+", f"{file.directory}/{file.stem}") for file in files]
@@ -221,7 +218,7 @@ def _find_labelled_rows(table: pd.DataFrame, sizes: dict[str, int]) -> dict[str,
     """Return each stack's rows, from a column whose cells are or contain the stacks' labels."""
     keys = {label: normalize_session(label) for label in sizes}
     # The numbers 1 and 2 are also the codes of a sex or a group.
-    are_numbers = all(re.fullmatch(r"<\d*>", key) for key in keys.values())
+    are_numbers = are_numeric_keys(keys.values())
     for heading, column in table.items():
         if are_numbers and normalize_heading(heading) not in VISIT_HEADINGS:
             continue
@@ -245,7 +242,7 @@ def _check_not_edge_vectors(entry: ScanEntry, table_row_count: int, kind: str | 
     if is_triangular and row_count != column_count and could_be_edges and not is_series:
         raise InputError(
             f"{entry.path} is {row_count} x {column_count}, which could be one edge vector per "
-            "person, in an unknown triangle order. Pass the full matrices, or set `kind=series` if "
-            "it is one scan.",
+            "participant, in an unknown triangle order. Pass the full matrices, or set "
+            "`kind=series` if it is one scan.",
             "kind",
         )

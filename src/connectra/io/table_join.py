@@ -2,25 +2,28 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import pandas as pd
 
 from connectra._utils.text import format_truncated_list
 from connectra.data.exclusions import Exclusion, ExclusionCode
-from connectra.data.person_ids import parse_person_id
+from connectra.data.participant_ids import parse_participant_id
 from connectra.data.provenance import Provenance
 from connectra.design.columns import normalize_heading
 from connectra.exceptions import InputError
 from connectra.io.discovery.file_names import ScanEntry
 from connectra.io.id_matching import (
     are_numbers_shifted,
+    are_numeric_keys,
+    build_id_keys,
     find_counter_start,
     match_names,
     normalize_id,
 )
 from connectra.io.row_selection import select_rows
-from connectra.io.tables.participants import describe_table
+from connectra.io.tables.participants import describe_table, list_ids
 
 # These match the result of `normalize_heading`.
 SESSION_HEADINGS = ("sessionid", "session", "ses")
@@ -31,11 +34,11 @@ _FIRST_NUMBERS = {"fsl": 0, "conn": 1, "gift": 1}
 
 @dataclass
 class Session:
-    """The runs of one session, the index of their table row, and a key of their person."""
+    """The runs of one session, the index of their table row, and a key of their participant."""
 
     row: int
     runs: list[ScanEntry]
-    person: str
+    participant: str
 
 
 def normalize_session(value: object) -> str:
@@ -59,10 +62,10 @@ def join_table(
     if table is None:
         names = [name or str(index + 1) for index, name in enumerate(names)]
         rows, unique_names = pd.factorize(pd.Series(names))
-        return pd.DataFrame({id: unique_names}), _group_runs(entries, list(rows), names)
-    ids = table[id].fillna("").tolist() if id in table else []
+        return pd.DataFrame({id: unique_names}), _group_runs(entries, rows, names)
+    ids = list_ids(table, id)
     if entries[0].scan and [entry.stem for entry in entries] == ids:
-        return table, _group_runs(entries, list(range(len(ids))), names)
+        return table, _group_runs(entries, range(len(ids)), names)
     is_numbered = all(entry.pipeline in _FIRST_NUMBERS for entry in entries)
     has_subject_numbers = any(re.search(r"(?i)subject[\W_]*\d+$", name) for name in ids)
     if not entries[0].stem or (is_numbered and not has_subject_numbers):
@@ -76,8 +79,8 @@ def _join_by_position(
 ) -> list[Session]:
     rows = list(range(len(entries)))
     first_number = _FIRST_NUMBERS.get(entries[0].pipeline or "", 0)
-    if is_numbered := all(entry.person for entry in entries):
-        rows = [int(re.findall(r"\d+", entry.person)[-1]) - first_number for entry in entries]
+    if is_numbered := all(entry.participant for entry in entries):
+        rows = [int(re.findall(r"\d+", entry.participant)[-1]) - first_number for entry in entries]
     hint = f"Set `id` to a column of positions: Subject{first_number}, Subject{first_number + 1}..."
     if set(rows) != set(range(len(table))):
         raise InputError(
@@ -96,7 +99,7 @@ def _join_by_position(
             f"{describe_table(table)} are in another order ({format_truncated_list(ids)}). {hint}",
             "id",
         )
-    return _group_runs(entries, list(rows), list(map(str, rows)))
+    return _group_runs(entries, rows, list(map(str, rows)))
 
 
 def _join_by_id(
@@ -107,22 +110,22 @@ def _join_by_id(
     provenance: Provenance,
     where: str | None,
 ) -> list[Session]:
-    names, persons, candidates = _find_candidate_rows(entries, ids)
+    names, participant_keys, candidates = _find_candidate_rows(entries, ids)
     if not any(candidates):
         raise InputError(_describe_no_overlap(entries, table, id), "id")
     for entry, own_rows in zip(entries, candidates, strict=True):
-        if own_rows and parse_person_id(ids[own_rows[0]]) == ids[own_rows[0]]:
+        if own_rows and parse_participant_id(ids[own_rows[0]]) == ids[own_rows[0]]:
             _parse_session_label(entry)
     matches = select_rows(
         entries, _match_sessions(entries, candidates, table, id), table, id, where
     )
     rows = [matched_rows[0] if matched_rows else None for matched_rows in matches]
-    sessions = _group_runs(entries, rows, persons)
+    sessions = _group_runs(entries, rows, participant_keys)
     scan_list = format_truncated_list([entry.stem for entry in entries])
     if not sessions:
         raise InputError(
             f"The sessions of the files ({scan_list}) differ from those that "
-            f"{describe_table(table)} lists for these people. Check its session column."
+            f"{describe_table(table)} lists for these participants. Check its session column."
         )
     unused_rows = sorted(set(range(len(ids))).difference(*matches))
     example, example_id = sessions[0].runs[0], ids[sessions[0].row]
@@ -139,7 +142,7 @@ def _join_by_id(
             f"The numbers of the files ({scan_list}) and of the {id} of {describe_table(table)} "
             f"({format_truncated_list(ids)}) appear to differ by one, because only one of them "
             "starts at 0. Set `id` to a column of the files' names. If equal numbers are one "
-            "person, remove the file or row numbered 0.",
+            "participant, remove the file or row numbered 0.",
             "id",
         )
     provenance.exclusions += _list_rows_without_scan(unused_rows, ids, sessions)
@@ -177,9 +180,10 @@ def _list_rows_without_scan(
 
 def _parse_session_label(entry: ScanEntry) -> None:
     """Set the session of an entry that has none from a field such as _pre or visit2/, in place."""
-    path = f"{entry.directory}/{entry.person}"
-    person_fields = re.split(r"[\W_]", parse_person_id(path))
-    if label := "".join(field for field in re.split(r"[\W_]", path) if field not in person_fields):
+    path = entry.participant_path
+    participant_fields = re.split(r"[\W_]", parse_participant_id(path))
+    fields = re.split(r"[\W_]", path)
+    if label := "".join(field for field in fields if field not in participant_fields):
         entry.entities.setdefault("ses", label)
 
 
@@ -196,54 +200,52 @@ def _are_positions(names: list[str], ids: list[str], example_name: str, example_
 
 
 def _are_directories_needed(entries: list[ScanEntry]) -> bool:
-    """Return whether only directories distinguish people, as in s01/rest.txt and s02/rest.txt."""
-    persons = {entry.person for entry in entries}
-    if all(person.startswith("sub-") for person in persons):
+    """Return whether only directories distinguish participants, as in s01/rest.txt."""
+    names = {entry.participant for entry in entries}
+    if all(name.startswith("sub-") for name in names):
         return False
-    return "" in persons or len(persons) < len({(e.directory, e.person) for e in entries})
+    return "" in names or len(names) < len({(e.directory, e.participant) for e in entries})
 
 
 def _list_names(entries: list[ScanEntry], with_directories: bool) -> list[str]:
-    names = (f"{e.directory}/{e.person}" if with_directories else e.person for e in entries)
+    names = (e.participant_path if with_directories else e.participant for e in entries)
     return [name.strip("/") or entry.stem for name, entry in zip(names, entries, strict=True)]
 
 
 def _find_candidate_rows(
     entries: list[ScanEntry], ids: list[str]
 ) -> tuple[list[str], list[str], list[list[int]]]:
-    """Return each entry's name, a key of its person, and the rows whose ID matches it."""
+    """Return each entry's name, a key of its participant, and the rows whose ID matches it."""
     rows_by_key = defaultdict(list)
     for row, name in enumerate(ids):
         rows_by_key[normalize_id(name)].append(row)
     rows_by_key.pop("", None)
     for entry in entries:
-        labels = re.findall(
-            r"/sub-0*([a-z]*\d[^\W_]*)", f"/{entry.directory}/{entry.person}".casefold()
-        )
+        labels = re.findall(r"/sub-0*([a-z]*\d[^\W_]*)", f"/{entry.participant_path}".casefold())
         if len(set(labels)) > 1:
             raise InputError(
-                f"{entry.path} is in the directory {entry.directory}, of another person."
+                f"{entry.path} is in the directory {entry.directory}, of another participant."
             )
     for with_directories in (_are_directories_needed(entries), True):
         names = _list_names(entries, with_directories)
         matches = match_names(names, rows_by_key)
-        persons, candidates = [], []
+        participant_keys, candidates = [], []
         for entry, name in zip(entries, names, strict=True):
             run_keys = [key for key in _list_run_keys(entry, name) if key in rows_by_key]
             rows = [row for key in run_keys[:1] or matches[name] for row in rows_by_key[key]]
             if all(ids[row] in matches for row in rows):  # sub-1 and sub-01 each have a file
                 rows = [row for row in rows if ids[row] == name] or rows
-            persons.append(ids[rows[0]] if rows and not run_keys else name)
+            participant_keys.append(ids[rows[0]] if rows and not run_keys else name)
             candidates.append(rows)
         if any(candidates):
             break
-    return names, persons, candidates
+    return names, participant_keys, candidates
 
 
 def _list_run_keys(entry: ScanEntry, name: str) -> list[str]:
     """Return the keys of IDs that name the entry's run or session, the most specific first."""
     fields = entry.stem.split("_") if entry.entities else []
-    ids = ["_".join(fields[:n]) for n in range(len(fields), entry.person.count("_") + 1, -1)]
+    ids = ["_".join(fields[:n]) for n in range(len(fields), entry.participant.count("_") + 1, -1)]
     if "ses" in entry.entities:
         ids.append(f"{name}_ses-{entry.entities['ses']}")
         if not name[-1].isalpha():
@@ -252,15 +254,13 @@ def _list_run_keys(entry: ScanEntry, name: str) -> list[str]:
 
 
 def _find_row_sessions(entries: list[ScanEntry], table: pd.DataFrame, id: str) -> list[str] | None:
-    """Return each row's session, from the first column that holds the entries' session labels."""
+    """Return each row's session, from the first column with the entries' session labels."""
     labels = {e.entities["ses"] for e in entries if "ses" in e.entities}
     if not labels:
         return None
     keys = set(map(normalize_session, labels))
     # Words such as pre and post identify a column under any heading, but 1 and 2 do not.
-    are_distinctive = not table[id].is_unique and not all(
-        re.fullmatch(r"<\d*>", key) for key in keys
-    )
+    are_distinctive = not table[id].is_unique and not are_numeric_keys(keys)
     for name, values in table.items():
         sessions = list(map(normalize_session, values))
         if normalize_heading(name) in VISIT_HEADINGS and keys.intersection(sessions):
@@ -290,13 +290,13 @@ def _match_sessions(
 
 
 def _group_runs(
-    entries: list[ScanEntry], rows: list[int | None], persons: list[str]
+    entries: list[ScanEntry], rows: Iterable[int | None], participant_keys: list[str]
 ) -> list[Session]:
     sessions: dict[tuple[int, str], Session] = {}
-    for entry, row, person in zip(entries, rows, persons, strict=True):
+    for entry, row, participant in zip(entries, rows, participant_keys, strict=True):
         if row is not None:
             key = row, normalize_session(entry.entities.get("ses", ""))
-            sessions.setdefault(key, Session(row, [], person)).runs.append(entry)
+            sessions.setdefault(key, Session(row, [], participant)).runs.append(entry)
     return sorted(sessions.values(), key=lambda session: session.row)
 
 
@@ -304,7 +304,7 @@ def _describe_no_overlap(entries: list[ScanEntry], table: pd.DataFrame, id: str)
     names = _list_names(entries[:50], with_directories=True)
     options = []
     for column, values in table.items():
-        matches = match_names(names, {normalize_id(str(value)) for value in values.dropna()} - {""})
+        matches = match_names(names, build_id_keys(map(str, values.dropna())))
         if len(set().union(*matches.values())) > min(len(matches), len(table)) / 2:
             options.append(f"`id={column}`")
     hint = "Set `id` to the column of IDs; pass a stack of all scans as a single file."

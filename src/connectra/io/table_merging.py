@@ -115,7 +115,7 @@ def _align_rows(
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Return both tables with one row per matched pair or unmatched row, in the order of `left`."""
     left, right = (t[t[id].notna()].drop_duplicates().reset_index(drop=True) for t in (left, right))
-    # If one table has both sub-1 and sub-01, they are different people and spelling matters.
+    # If one table has both sub-1 and sub-01, they are different participants and spelling matters.
     is_literal = any(t[id].map(normalize_id).nunique() < t[id].nunique() for t in (left, right))
 
     def build_keys(table: pd.DataFrame, side: str) -> pd.DataFrame:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from connectra._utils.validation import check_choice
 from connectra.connectome.fisher import from_fisher
 from connectra.exceptions import InputError
 
@@ -50,7 +51,7 @@ def planted_cohort(
 ) -> PlantedCohort:
     """Simulate first-order autoregressive series whose classes differ in a few regions.
 
-    The regions share six latent factors, with loadings that vary between subjects.
+    The regions share six latent factors, with loadings that vary between scans.
 
     Parameters
     ----------
@@ -77,10 +78,7 @@ def planted_cohort(
     -------
     PlantedCohort
     """
-    if effect not in DEFAULT_STRENGTHS:
-        raise InputError(
-            f"`effect` must be one of {', '.join(DEFAULT_STRENGTHS)}, got {effect!r}.", "effect"
-        )
+    check_choice("effect", effect, DEFAULT_STRENGTHS)
     strength = DEFAULT_STRENGTHS[effect] if strength is None else strength
     rng = np.random.default_rng(seed)
     labels = rng.permutation(n_subjects) % 2
@@ -96,12 +94,12 @@ def planted_cohort(
     if effect == "rhythm":
         autoregression[:, regions] += strength * labels[:, None]
     leaders, followers = np.where(labels[:, None], pairs.T[:, None], pairs.T[::-1, None])
-    subjects = np.arange(n_subjects)[:, None]
+    scans = np.arange(n_subjects)[:, None]
     autoregression = autoregression.clip(-0.95, 0.95)
     for time in range(1, BURN_IN + length):
         series[:, time] += autoregression * series[:, time - 1]
         if effect == "lead" and time >= lag:
-            series[subjects, time, followers] += strength * series[subjects, time - lag, leaders]
+            series[scans, time, followers] += strength * series[scans, time - lag, leaders]
 
     series = series[:, BURN_IN:]
     if effect == "band":

@@ -37,7 +37,7 @@ def write_images(
     directory : path
         The output directory.
     subjects, volumes, regions : int
-        The numbers of subjects, of volumes per image and of regions.
+        The numbers of participants, of volumes per image and of regions.
     voxel_size : float, default 12
         The edge of the images' voxels in mm. The atlas has a finer grid.
     seed : int, default 0

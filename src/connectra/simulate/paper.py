@@ -40,7 +40,7 @@ class PaperDesign:
     Parameters
     ----------
     subjects : int
-        The number of subjects, n.
+        The number of participants, n.
     rho : float
         The noise of edges k and l has the correlation ``rho ** abs(k - l)``.
     sparsity : float
@@ -48,7 +48,7 @@ class PaperDesign:
     signal : float
         Multiplies every effect.
     draws : int
-        The number of normal vectors from which each subject's connectome is estimated.
+        The number of normal vectors from which each participant's connectome is estimated.
     regions : int
         The number of regions K, from 3 to 20, giving M = K(K-1)/2 edges.
     covariates : int

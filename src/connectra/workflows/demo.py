@@ -21,7 +21,7 @@ from connectra.workflows.regression.workflow import regress
 from connectra.workflows.result import ClassificationResult, RegressionResult
 from connectra.workflows.supervised.classification import classify
 
-SUBJECT_COUNT, VOLUME_COUNT = 120, 150
+SCAN_COUNT, VOLUME_COUNT = 120, 150
 REGIONS = [
     f"{name}_{side}"
     for name in (
@@ -85,27 +85,27 @@ def run_demo(
 
 
 def simulate_study(seed: int) -> tuple[pd.DataFrame, np.ndarray]:
-    """Return a participants table and series of shape (SUBJECT_COUNT, VOLUME_COUNT, regions)."""
+    """Return a participants table and series of shape (SCAN_COUNT, VOLUME_COUNT, regions)."""
     rng = create_replicate_rng(seed, "demo")
     planted = planted_cohort(
         "coupling",
-        n_subjects=SUBJECT_COUNT,
+        n_subjects=SCAN_COUNT,
         n_regions=len(REGIONS),
         length=VOLUME_COUNT,
         planted=[REGIONS.index(name) for name in COUPLED_REGIONS],
         strength=0.5,
         seed=seed,
     )
-    age = rng.uniform(20, 70, SUBJECT_COUNT)
+    age = rng.uniform(20, 70, SCAN_COUNT)
     age_loadings = np.sqrt((70 - age[:, None, None]) / 100) * np.isin(REGIONS, AGE_REGIONS)
-    series = planted.series + age_loadings * rng.standard_normal((SUBJECT_COUNT, VOLUME_COUNT, 1))
+    series = planted.series + age_loadings * rng.standard_normal((SCAN_COUNT, VOLUME_COUNT, 1))
     participants = {
-        "participant_id": [f"sub-{i + 1:03}" for i in range(SUBJECT_COUNT)],
+        "participant_id": [f"sub-{i + 1:03}" for i in range(SCAN_COUNT)],
         "diagnosis": np.array(["control", "patient"])[planted.labels],
         "age": age.round(1),
-        "sex": rng.choice(["F", "M"], SUBJECT_COUNT),
-        "site": rng.choice(["east", "north", "west"], SUBJECT_COUNT),
-        "motion": rng.lognormal(-2, 0.4, SUBJECT_COUNT).round(3),
+        "sex": rng.choice(["F", "M"], SCAN_COUNT),
+        "site": rng.choice(["east", "north", "west"], SCAN_COUNT),
+        "motion": rng.lognormal(-2, 0.4, SCAN_COUNT).round(3),
     }
     return pd.DataFrame(participants), series
 
@@ -118,7 +118,7 @@ def _summarize_findings(
     regions = classification.regions
     is_planted = regions["region"][regions["p_fwer"] <= SIGNIFICANCE_LEVEL].isin(COUPLED_REGIONS)
     return [
-        f"Planted in {SUBJECT_COUNT} simulated subjects with {len(REGIONS)} AAL regions:",
+        f"Planted in {SCAN_COUNT} simulated participants with {len(REGIONS)} AAL regions:",
         f"  diagnosis: in patients, {format_list(COUPLED_REGIONS)} are more strongly coupled.",
         f"  age: the coupling of {format_list(AGE_REGIONS)} weakens.",
         "  sex, site and motion: nothing.",

@@ -198,7 +198,7 @@ def _name_regions(atlas: AtlasImage, regions: str | Path | None) -> tuple[pd.Dat
             raise InputError(
                 f"{regions} has {len(names)} rows, but {atlas.path.name} has {len(table)} labels, "
                 f"up to {atlas.labels[-1]}, so the table may be from another atlas or release. "
-                f"Give `regions` the image's own table, or delete the unused rows: "
+                f"Set `regions` to the image's own table, or delete the unused rows: "
                 f"{format_truncated_list(unused, 20)}.",
                 "regions",
             )

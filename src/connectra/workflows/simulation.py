@@ -133,7 +133,7 @@ def _build_designs(
     subjects: Any, rho: Any, sparsity: Any, signal: Any, draws: int, cohort: Cohort | None
 ) -> list[PaperDesign]:
     if cohort is not None and rho is not None:
-        raise InputError("Give one of `rho` and `dependence`, not both.", "rho", "dependence")
+        raise InputError("Specify one of `rho` and `dependence`, not both.", "rho", "dependence")
     dependence = None if cohort is None else _compute_edge_correlations(cohort)
     rho = PaperDesign.rho if rho is None else rho
     grid = map(_to_unique_list, (subjects, rho, sparsity, signal))
@@ -147,7 +147,7 @@ def _compute_edge_correlations(cohort: Cohort) -> np.ndarray:
     if not 3 <= len(cohort.regions) <= MAX_REGIONS:
         raise InputError(
             f"`dependence` has {len(cohort.regions)} regions, and the design takes 3 to "
-            f"{MAX_REGIONS}. Give a cohort with a coarser atlas, or a subset of its regions.",
+            f"{MAX_REGIONS}. Specify a cohort with a coarser atlas, or a subset of its regions.",
             "dependence",
         )
     edges = to_fisher(cohort.networks)

@@ -6,7 +6,7 @@ import pytest
 
 from connectra import ConnReg, ConvergenceError
 from connectra.connreg.model import fit_sparse
-from connectra.connreg.problem import ProjectedDesign, Response
+from connectra.connreg.problem import EdgeMatrix, ProjectedDesign
 from connectra.connreg.solvers import mssl
 from connectra.connreg.solvers.blocks import partition_edges, screen_edge_pairs
 
@@ -113,7 +113,7 @@ def test_blocks_are_exact_when_no_dependence_crosses_them():
     parts = [draw_chain_dependence(2000, 21, seed=seed) for seed in range(3)]
     design = ProjectedDesign(parts[0][0])
     edges = np.hstack([parts[0][1], *(y - x @ coef for x, y, coef in parts[1:])])
-    y = Response(
+    y = EdgeMatrix(
         design, design.compute_residuals(np.random.default_rng(0).permutation(edges, axis=1))
     )
     whole, split = (mssl.fit_mssl(y, mssl.MsslSolver(max_block_size=size)) for size in (63, 21))
@@ -168,7 +168,7 @@ def test_refit_solver_matches_exact_refit_without_screening(monkeypatch):
     monkeypatch.delattr(mssl, "screen_edge_pairs")
     rows = np.sort(np.random.default_rng(2).integers(300, size=300))
     design = ProjectedDesign(covariates[rows])
-    actual = solver.solve_edges(Response(design, edges - edges.mean(axis=0), rows), None)
+    actual = solver.solve_edges(EdgeMatrix(design, edges - edges.mean(axis=0), rows), None)
     expected = ConnReg().fit(covariates[rows], edges[rows])
     assert compute_jaccard(actual.coef, expected.coef_.T) >= 0.8
     chains = [

@@ -223,7 +223,7 @@ def test_text_past_the_limit_is_refused_unread(study, data_directory, name):
     with Path("big.tsv").open("wb") as file:
         file.truncate(limits.MAX_TEXT_BYTES + 1)
     tracemalloc.start()
-    with pytest.raises(InputError, match=r"big.tsv holds 1.0 GiB and the limit"):
+    with pytest.raises(InputError, match=r"big.tsv contains 1.0 GiB and the limit"):
         load_cohort(name) if "." in name else load_cohort(data_directory, **{name: "big.tsv"})
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()

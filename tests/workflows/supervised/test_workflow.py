@@ -106,7 +106,7 @@ def test_sessions_of_one_person_share_fold_by_default():
     series, table = simulate_study()
     persons = [f"p{i // 2}" for i in range(36)]
     actual = classify(
-        Cohort(series, None, table, provenance=Provenance(persons=persons)), **OPTIONS
+        Cohort(series, None, table, provenance=Provenance(participant_ids=persons)), **OPTIONS
     )
     person = actual.predictions.participant_id.map(
         dict(zip(table.participant_id, persons, strict=True))

@@ -7,7 +7,7 @@ from typing import ClassVar, NamedTuple, Protocol, Self
 import numpy as np
 from scipy import sparse
 
-from connectra.connreg.problem import Response
+from connectra.connreg.problem import EdgeMatrix
 
 _CHUNK_ENTRIES = 2**19
 
@@ -16,7 +16,7 @@ _CHUNK_ENTRIES = 2**19
 class Precision:
     """The precision matrix Omega of the edges, permuted by `order` and divided by `scale`.
 
-    `arrays` holds its diagonal, followed by its CSR row pointers, column indices and entries.
+    `arrays` contains its diagonal, followed by its CSR row pointers, column indices and entries.
     `screened_pairs`, shape (pairs, 2), are the candidates that formed its blocks, if any.
     """
 
@@ -54,7 +54,7 @@ class Solver(Protocol):
     def estimate_memory(self, scan_count: int, edge_count: int) -> int:
         """Return the approximate bytes that one fit needs in addition to its input."""
 
-    def solve_edges(self, response: Response, groups: np.ndarray | None) -> Solution:
+    def solve_edges(self, response: EdgeMatrix, groups: np.ndarray | None) -> Solution:
         """Fit one chunk of edges. `groups`, shape (n,), labels the dependent scans."""
 
     def build_refit_solver(self, precision: Precision | None) -> "Solver":

@@ -21,7 +21,7 @@ def get_max_block_size(edge_count: int) -> int:
     return min(edge_count, max(256, _MAX_PRECISION_ENTRIES // edge_count))
 
 
-class Partition(NamedTuple):
+class EdgePartition(NamedTuple):
     """An edge order, shape (M,), and its block boundaries, shape (blocks + 1,), by block size."""
 
     order: np.ndarray
@@ -80,7 +80,9 @@ def _iter_region_bands(
         yield edges, edges, np.tril(selected @ selected.T, -1)
 
 
-def partition_edges(pairs: np.ndarray, edge_count: int, max_sizes: np.ndarray | int) -> Partition:
+def partition_edges(
+    pairs: np.ndarray, edge_count: int, max_sizes: np.ndarray | int
+) -> EdgePartition:
     """Merge the blocks of each of `pairs` in turn, unless the result would exceed its `max_sizes`.
 
     Without a limit, the screened pairs give the connected components of the graphical lasso
@@ -89,7 +91,7 @@ def partition_edges(pairs: np.ndarray, edge_count: int, max_sizes: np.ndarray | 
     limits = np.full(len(pairs), max_sizes)
     labels = _label_components(np.array(pairs, np.int64, order="C"), limits, edge_count)
     sizes = np.bincount(labels)
-    return Partition(
+    return EdgePartition(
         np.lexsort((labels, sizes[labels])), np.cumsum([0, *np.sort(sizes[sizes > 0])])
     )
 

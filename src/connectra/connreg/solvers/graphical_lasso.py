@@ -72,7 +72,7 @@ def solve_graphical_lasso(
 ) -> bool:
     """Minimise -log det Omega + tr(S Omega) + sum P |Omega| by dual block coordinate descent.
 
-    `precision` and its inverse `covariance` hold the initial value and receive the solution.
+    `precision` and its inverse `covariance` contain the initial value and receive the solution.
     Returns whether a sweep changed no correlation by more than `tolerance`.
     """
     size = len(sample_covariance)

@@ -10,7 +10,7 @@ import numpy as np
 
 from connectra._utils.compilation import compile_helper, compile_kernel
 from connectra._utils.random_streams import create_replicate_rng
-from connectra.connreg.problem import Response
+from connectra.connreg.problem import EdgeMatrix
 from connectra.connreg.solvers.base import EdgewiseSolver, Solution
 from connectra.connreg.solvers.sweeps import (
     COLLINEARITY_TOLERANCE,
@@ -33,7 +33,7 @@ class LassoSolver(EdgewiseSolver):
     refit: bool = False
     seed: int = 0
 
-    def solve_edges(self, response: Response, groups: np.ndarray | None) -> Solution:
+    def solve_edges(self, response: EdgeMatrix, groups: np.ndarray | None) -> Solution:
         """Fit each edge of `response`, keeping each of `groups` within one fold."""
         x, y = response.design.x, response.compute_values()
         rng = create_replicate_rng(self.seed, "folds")
@@ -94,9 +94,9 @@ def _initialize_path(
 ) -> float:
     """Initialise the path at the all-zero solution and return its penalty.
 
-    `values` holds the coefficients of the active columns, whose `signs` are nonzero, and the other
-    columns' inner products with the residuals. The last row of `tableau` is their derivative with
-    respect to the penalty.
+    `values` stores the coefficients of the active columns, whose `signs` are nonzero, and the
+    other columns' inner products with the residuals. The last row of `tableau` is their derivative
+    with respect to the penalty.
     """
     reset_tableau(tableau, gram)
     penalty = 0.0

@@ -10,10 +10,10 @@ from typing import ClassVar
 
 import numpy as np
 
-from connectra.connreg.problem import Response, iter_edge_tiles
+from connectra.connreg.problem import EdgeMatrix, iter_edge_tiles
 from connectra.connreg.solvers.base import Precision, Solution
 from connectra.connreg.solvers.blocks import (
-    Partition,
+    EdgePartition,
     get_max_block_size,
     partition_edges,
     screen_edge_pairs,
@@ -47,7 +47,7 @@ class MsslSolver:
         The maximum number of edges per block of Omega (default: `get_max_block_size`).
     max_exhaustive_edge_count : int
         With more edges, only the pairs of edges that share a region are screened for dependence.
-    partition : Partition, optional
+    partition : EdgePartition, optional
         Fixed blocks of Omega, which replace the screen for dependent pairs.
     tolerance : float
         Convergence tolerance at the last spike rates. The earlier ones use at least 0.001.
@@ -56,7 +56,7 @@ class MsslSolver:
     standardize: bool = True
     max_block_size: int | None = None
     max_exhaustive_edge_count: int = 2**15  # 256 regions
-    partition: Partition | None = None
+    partition: EdgePartition | None = None
     tolerance: float = 1e-5
     is_joint: ClassVar[bool] = True
 
@@ -68,14 +68,14 @@ class MsslSolver:
         """Return the approximate bytes of the screened residuals and the blocks of Omega."""
         return 4 * edge_count * (scan_count + 8 * get_max_block_size(edge_count))
 
-    def solve_edges(self, response: Response, groups: np.ndarray | None) -> Solution:
+    def solve_edges(self, response: EdgeMatrix, groups: np.ndarray | None) -> Solution:
         """Fit all edges of `response` jointly; `groups` is unused."""
         return Solution(*fit_mssl(response, self))
 
     def build_refit_solver(self, precision: Precision | None) -> "MsslSolver":
         """Return a solver for refits, of which only the selected entries are used.
 
-        It stops earlier, and reuses the screen of `precision`: each block holds a connected
+        It stops earlier, and reuses the screen of `precision`: each block contains a connected
         component of that estimate, and smaller components are merged along the screened pairs.
         """
         solver = replace(self, tolerance=_REFIT_TOLERANCE)
@@ -87,7 +87,7 @@ class MsslSolver:
         return replace(solver, partition=partition_edges(pairs, edge_count, max_sizes))
 
 
-def fit_mssl(response: Response, solver: MsslSolver) -> tuple[np.ndarray, Precision]:
+def fit_mssl(response: EdgeMatrix, solver: MsslSolver) -> tuple[np.ndarray, Precision]:
     """Return the coefficients of ``response.design.x``, shape (p, M), and Omega."""
     deviations = response.least_squares[1]
     scale = deviations if solver.standardize else np.ones_like(deviations)
@@ -128,7 +128,7 @@ def fit_mssl(response: Response, solver: MsslSolver) -> tuple[np.ndarray, Precis
 
 
 def fit_given_precision(
-    response: Response, precision: Precision, penalty_count: int = PENALTY_COUNT
+    response: EdgeMatrix, precision: Precision, penalty_count: int = PENALTY_COUNT
 ) -> np.ndarray:
     """Return the coefficients, (p, M), after `penalty_count` spike rates with Omega fixed.
 
@@ -175,7 +175,7 @@ def _compute_precision_spikes(sample_size: float, edge_count: int) -> np.ndarray
 
 
 def _compute_moments(
-    response: Response, scale: np.ndarray, order: np.ndarray
+    response: EdgeMatrix, scale: np.ndarray, order: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, float]:
     """Return X'X, X'Y and the factor that scales X to squared column norms of dof + 1."""
     design = response.design
@@ -185,13 +185,15 @@ def _compute_moments(
 
 
 def _find_partition(
-    response: Response, solver: MsslSolver, scale: np.ndarray, first_spike: float
-) -> tuple[Partition, np.ndarray | None]:
+    response: EdgeMatrix, solver: MsslSolver, scale: np.ndarray, first_spike: float
+) -> tuple[EdgePartition, np.ndarray | None]:
     """Return the blocks of Omega, and the screened pairs if a screen was necessary."""
     edge_count = len(scale)
     max_block_size = solver.max_block_size or get_max_block_size(edge_count)
     if solver.partition or max_block_size >= edge_count:
-        return solver.partition or Partition(np.arange(edge_count), np.array([0, edge_count])), None
+        return solver.partition or EdgePartition(
+            np.arange(edge_count), np.array([0, edge_count])
+        ), None
     residuals = np.empty((edge_count, len(response.design.x)), np.float32)
     for tile in iter_edge_tiles(*residuals.T.shape):
         fitted = response.design.x @ response.least_squares[0][:, tile]
@@ -204,7 +206,7 @@ def _find_partition(
 
 
 def _compute_block_products(
-    response: Response, scale: np.ndarray, partition: Partition
+    response: EdgeMatrix, scale: np.ndarray, partition: EdgePartition
 ) -> np.ndarray:
     """Return the concatenated, flattened diagonal blocks of the scaled Y'Y."""
     batches = (

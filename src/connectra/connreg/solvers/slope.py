@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from connectra._utils.compilation import compile_helper, compile_kernel
-from connectra.connreg.problem import Response
+from connectra.connreg.problem import EdgeMatrix
 from connectra.connreg.solvers.base import EdgewiseSolver, Solution
 from connectra.connreg.solvers.sweeps import fit_support, refit_supports
 from connectra.exceptions import ConvergenceError
@@ -23,7 +23,7 @@ class SlopeSolver(EdgewiseSolver):
 
     refit: bool = False
 
-    def solve_edges(self, response: Response, groups: np.ndarray | None) -> Solution:
+    def solve_edges(self, response: EdgeMatrix, groups: np.ndarray | None) -> Solution:
         """Fit each edge of `response`; `groups` is unused."""
         gram, dof = response.design.gram, response.design.dof
         return Solution(solve_slope(gram, *response.products, dof=dof, refit=self.refit))

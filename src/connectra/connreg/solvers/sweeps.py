@@ -12,7 +12,7 @@ COLLINEARITY_TOLERANCE = 1e-10
 def sweep_column(tableau: np.ndarray, column: int, direction: float, pivot_row: np.ndarray) -> None:
     """Add `column` to the regression (`direction` 1) or remove it (-1), in place.
 
-    `tableau`, shape (p + 1, p), starts as X'X above y'X. Afterwards its last row holds the
+    `tableau`, shape (p + 1, p), starts as X'X above y'X. Afterwards its last row contains the
     coefficients of the swept columns and the other columns' inner products with the residuals.
     `pivot_row`, shape (p,), is a work buffer.
     """

@@ -17,7 +17,7 @@ from connectra.data.matrices import KINDS, is_matrix
 from connectra.data.quality_control import MIN_VOLUMES_FLOOR
 from connectra.exceptions import InputError
 from connectra.io.discovery.file_names import UNSUPPORTED_MEASURE, ScanEntry
-from connectra.io.id_matching import match_names, normalize_id
+from connectra.io.id_matching import build_id_keys, match_names
 from connectra.io.readers.formats import read_scans
 
 _FIELD_WITH_DIGIT = re.compile(r"(?<![^\W_])[^\W\d_]*\d[^\W_]*")
@@ -51,10 +51,9 @@ def drop_auxiliary_files(
 
     A group that has the only files of its participants is kept, so that its defect is reported.
     """
-    paths = {entry: f"{entry.directory}/{entry.path.name}" for entry in entries}
     members = defaultdict(list)
     for entry in entries:
-        members[_FIELD_WITH_DIGIT.sub("#", paths[entry])].append(entry)
+        members[_FIELD_WITH_DIGIT.sub("#", f"{entry.directory}/{entry.path.name}")].append(entry)
     if len(members) == 1 or all(entry.pipeline for entry in entries):
         return entries
     groups = [_sample_group(group_entries, variable) for group_entries in members.values()]
@@ -67,7 +66,7 @@ def drop_auxiliary_files(
     for group in groups:
         group_ids = {key for entry in group.entries for key in entry_ids[entry]}
         if not has_scans:  # one participant's directory
-            is_auxiliary = bool(selected) and _is_nuisance_name(group.entries[0].person)
+            is_auxiliary = bool(selected) and _is_nuisance_name(group.entries[0].participant)
         elif group not in selected:
             is_auxiliary = not group_ids or not group_ids.isdisjoint(scan_ids)
         else:  # a group mean or a table of regions, beside stacks or in a directory of its own
@@ -94,7 +93,7 @@ def _is_nuisance_name(name: str) -> bool:
 def _sample_group(entries: list[ScanEntry], variable: str | None) -> _FileGroup:
     """Determine a group's content from its first, middle and last file."""
     group = _FileGroup(entries)
-    if _is_nuisance_name(entries[0].person):
+    if _is_nuisance_name(entries[0].participant):
         return group
     arrays = []
     for index in sorted({0, len(entries) // 2, len(entries) - 1}):
@@ -118,7 +117,7 @@ def _sample_group(entries: list[ScanEntry], variable: str | None) -> _FileGroup:
         group.content = "narrow"
     elif 2 * sum(map(is_matrix, arrays)) <= len(arrays):
         group.content = "series"
-    elif not UNSUPPORTED_MEASURE.search(entries[0].person):
+    elif not UNSUPPORTED_MEASURE.search(entries[0].participant):
         group.content = "matrix"
     return group
 
@@ -145,10 +144,10 @@ def _select_groups(groups: list[_FileGroup], kind: str | None) -> list[_FileGrou
 
 def match_ids(entries: list[ScanEntry], ids: Sequence[str]) -> dict[ScanEntry, list[str]]:
     """Return the keys of the IDs in each path: those of `ids`, or else numbers and BIDS labels."""
-    names = [f"{entry.directory}/{entry.person}" for entry in entries]
-    matches = match_names(names, set(map(normalize_id, ids)) - {""})
+    names = [entry.participant_path for entry in entries]
+    matches = match_names(names, build_id_keys(ids))
     if not any(matches.values()):
         pattern = re.compile(r"(?i)(?<![^\W_])(?:sub-[^\W_]+|(?:sub[a-z]*|[a-z])?\d+(?![^\W_]))")
         labels = {label for name in names for label in pattern.findall(name)}
-        matches = match_names(names, set(map(normalize_id, labels)))
+        matches = match_names(names, build_id_keys(labels))
     return {entry: matches[name] for entry, name in zip(entries, names, strict=True)}

@@ -1,4 +1,4 @@
-"""Parsing of file names into a person, BIDS entities and the pipeline that wrote the file."""
+"""Parsing of file names into a participant, BIDS entities and the pipeline that wrote the file."""
 
 import re
 from collections.abc import Sequence
@@ -49,10 +49,10 @@ class ScanEntry:
     Attributes
     ----------
     path : Path
-        The file that holds the scan.
+        The file that contains the scan.
     stem : str
         The file name without its format suffix, or the scan's ID in a stack.
-    person : str
+    participant : str
         `stem` without its entities and without the pipeline's prefix or suffix.
     entities : dict of str to str
         BIDS entities, keyed as in `ENTITY_SYNONYMS`. Values of one key are joined by "+".
@@ -68,12 +68,17 @@ class ScanEntry:
 
     path: Path
     stem: str
-    person: str = ""
+    participant: str = ""
     entities: dict[str, str] = field(default_factory=dict)
     pipeline: str | None = None
     content: str | None = None
     directory: str = ""
     scan: RawScan | None = None
+
+    @property
+    def participant_path(self) -> str:
+        """`directory` and `participant`, either of which may contain the ID."""
+        return f"{self.directory}/{self.participant}"
 
 
 def parse_file_path(path: Path, directories: tuple[str, ...]) -> ScanEntry:
@@ -99,7 +104,7 @@ def parse_file_path(path: Path, directories: tuple[str, ...]) -> ScanEntry:
             remainder, entities = directory, {}  # an ID may name the run, which the file does not
         entry.directory = f"{entry.directory}/{remainder}".strip("/")
         entry.entities |= {key: entities[key] for key in ("ses", "run") if key in entities}
-    entry.person, entities = split_entities(name)
+    entry.participant, entities = split_entities(name)
     entry.entities |= entities
     if entry.pipeline is None:
         _parse_bids_suffix(entry, suffix)
@@ -140,8 +145,8 @@ def split_entities(name: str) -> tuple[str, dict[str, str]]:
 
 
 def _parse_bids_suffix(entry: ScanEntry, format_suffix: str) -> None:
-    person, _, suffix = entry.person.removesuffix(".dense").rpartition("_")
-    if not (person.startswith("sub-") or (person and "atlas" in entry.entities)):
+    participant, _, suffix = entry.participant.removesuffix(".dense").rpartition("_")
+    if not (participant.startswith("sub-") or (participant and "atlas" in entry.entities)):
         return
     measure = entry.entities.get("stat", "").lower()
     if "confounds" in entry.entities.get("denoising", ""):
@@ -157,4 +162,5 @@ def _parse_bids_suffix(entry: ScanEntry, format_suffix: str) -> None:
     else:
         content = "covariance" if "covariance" in measure else "matrix"
     # ABCD-BIDS keeps the suffix of the source image in the name.
-    entry.person, entry.pipeline, entry.content = person.removesuffix("_bold"), "bids", content
+    entry.participant = participant.removesuffix("_bold")
+    entry.pipeline, entry.content = "bids", content

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from connectra._utils.text import format_truncated_list
-from connectra.data.person_ids import parse_person_id
+from connectra.data.participant_ids import parse_participant_id
 from connectra.exceptions import InputError
 from connectra.io.discovery.auxiliary_files import drop_auxiliary_files, match_ids
 from connectra.io.discovery.file_names import (
@@ -20,7 +20,7 @@ from connectra.io.discovery.session_labels import assign_session_labels
 from connectra.io.readers.formats import FORMAT_SUFFIXES, get_format_suffix
 
 _ENTITY_PARAMETERS = ("atlas", "task", "denoising")
-# These must be equal across the cohort. Any other entity may differ between people.
+# These must be equal across the cohort. Any other entity may differ between participants.
 _COHORT_ENTITIES = (*_ENTITY_PARAMETERS, "stat", "condition", "network", "hash")
 _RUN_ENTITIES = ("run", "dir")
 _CONTENT_PRIORITY = ("series", "correlation", "matrix", "fisher-z", "covariance")
@@ -69,8 +69,8 @@ def select_entries(
     for key in _ENTITY_PARAMETERS:
         if key in entries[0].entities:
             notes.append(f"The {key} is {format_truncated_list(_list_values(entries, key))}.")
-    if entries[0].pipeline == "conn":  # the file of all subjects repeats the per-subject files
-        return [entry for entry in entries if not entry.person] or entries
+    if entries[0].pipeline == "conn":  # the stack repeats the single participants' files
+        return [entry for entry in entries if not entry.participant] or entries
     return _drop_concatenated_runs(entries, notes)
 
 
@@ -106,7 +106,7 @@ def _find_separating_fields(entries: list[ScanEntry], ids: Sequence[str]) -> lis
     paths = defaultdict(list)
     examples: dict[str, Path] = {}
     for entry, keys in match_ids(entries, ids).items():
-        path = parse_person_id(f"{entry.directory}/{entry.person}")
+        path = parse_participant_id(entry.participant_path)
         # A number alone could also select an ID, so the next field is appended too.
         fields = re.findall(r"[^/_.]+", path) + re.findall(r"(?<![^/_])\d+_[^\W\d_]+", path)
         paths[tuple(keys)].append(set(fields))
@@ -123,16 +123,16 @@ def _select_content(entries: list[ScanEntry], kind: str | None) -> list[ScanEntr
         return entries
     for content in (kind, *_CONTENT_PRIORITY[1:], "series") if kind else _CONTENT_PRIORITY:
         if selected := [entry for entry in outputs if entry.content == content]:
-            person_count = len({entry.person for entry in outputs})
+            participant_count = len({entry.participant for entry in outputs})
             # A few names that resemble a pipeline's must not hide a directory of other scans.
-            others = [e for e in entries if not e.pipeline and not e.person.startswith("sub-")]
-            return selected + others if len(others) > 3 * person_count + 10 else selected
+            others = [e for e in entries if not e.pipeline and not e.participant.startswith("sub-")]
+            return selected + others if len(others) > 3 * participant_count + 10 else selected
     # Entities such as desc- or from- mark the other tables of a preprocessing pipeline.
     scan_keys = {"ses", "task", "atlas", *_RUN_ENTITIES}
     if others := [e for e in entries if not e.pipeline and e.entities.keys() <= scan_keys]:
         return others
     raise InputError(
-        f"{outputs[0].path} and the files with it hold confounds, partial correlations or other "
+        f"{outputs[0].path} and the files with it contain confounds, partial correlations or other "
         "measures. Pass series or Pearson matrices; connectra extract computes series from images."
     )
 
@@ -198,7 +198,7 @@ def _check_no_alternatives(
 ) -> None:
     sessions = defaultdict(list)
     for entry in entries:
-        sessions[entry.directory, entry.person, entry.entities.get("ses")].append(entry)
+        sessions[entry.directory, entry.participant, entry.entities.get("ses")].append(entry)
     keys = {key for entry in entries for key in entry.entities} - {"ses", *_RUN_ENTITIES}
     # A filter that matched a component, as the A of A+B and A+C, leaves alternatives.
     resolved_keys = resolved_keys - {
@@ -242,7 +242,7 @@ def _drop_concatenated_runs(entries: list[ScanEntry], notes: list[str]) -> list[
         entities = frozenset(
             item for item in entry.entities.items() if item[0] not in _RUN_ENTITIES
         )
-        sessions[entry.directory, entry.person, entities].append(entry)
+        sessions[entry.directory, entry.participant, entities].append(entry)
     dropped = set()
     for group in sessions.values():
         key_counts = {entry: len(entry.entities) for entry in group if entry.pipeline == "bids"}

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from connectra.data.person_ids import parse_person_id
+from connectra.data.participant_ids import parse_participant_id
 from connectra.io.discovery.file_names import ScanEntry
 
 _HCP_MODALITY = re.compile(r"[rt]fMRI_")
@@ -19,9 +19,9 @@ def assign_session_labels(entries: list[ScanEntry], ids: Sequence[str]) -> None:
     fields = {entry: list(_iter_fields(entry)) for entry in entries}
     contexts, recognized = set(), set()
     for entry in entries:
-        person_fields = re.split(r"[/_]", parse_person_id(_get_path(entry)))
+        participant_fields = re.split(r"[/_]", parse_participant_id(_get_path(entry)))
         for field, context in fields[entry]:
-            if field not in person_fields and list(context[1]) == person_fields:
+            if field not in participant_fields and list(context[1]) == participant_fields:
                 contexts.add(context)
                 recognized.add((field, context[0]))
     labels = {(field, c[0]) for entry in entries for field, c in fields[entry] if c in contexts}
@@ -34,11 +34,11 @@ def assign_session_labels(entries: list[ScanEntry], ids: Sequence[str]) -> None:
                 entry.entities["ses"] = field
                 pattern = rf"(^|[/_])({_HCP_MODALITY.pattern})?{re.escape(field)}(?=$|[/_])"
                 entry.directory = re.sub(pattern, "", entry.directory).strip("/_")
-                entry.person = re.sub(pattern, "", entry.person).strip("_")
+                entry.participant = re.sub(pattern, "", entry.participant).strip("_")
 
 
 def _get_path(entry: ScanEntry) -> str:
-    return _HCP_MODALITY.sub("", f"{entry.directory}/{entry.person}").strip("/")
+    return _HCP_MODALITY.sub("", entry.participant_path).strip("/")
 
 
 def _iter_fields(entry: ScanEntry) -> Iterator[tuple[str, tuple[int, tuple[str, ...]]]]:

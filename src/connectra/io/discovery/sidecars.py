@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from nibabel import cifti2
 
 from connectra.data.exclusions import Exclusion, ExclusionCode
 from connectra.exceptions import InputError
@@ -36,7 +37,7 @@ def apply_order_key(entry: ScanEntry, scan: RawScan) -> None:
     if not path.is_file() or "Label in Mask" not in (table := _read_tsv(path)):
         return
     labels = table["Label in Mask"].fillna("1").str.strip()
-    # A mask's path can contain the person's ID, so several masks are identified by their order.
+    # A mask's path can contain a participant ID, so several masks are identified by their order.
     masks = pd.Series(pd.factorize(table.iloc[:, -1])[0] + 1, dtype=str)
     if masks.nunique() > 1:
         labels = "mask" + masks + "_" + labels
@@ -186,8 +187,6 @@ def _read_numeric_metadata(entry: ScanEntry) -> dict[str, float]:
 
 
 def _read_cifti_step(path: Path) -> float:
-    from nibabel import cifti2
-
     with translate_read_errors(path, "CIFTI-2"):
         axis = cifti2.Cifti2Image.from_filename(path).header.get_axis(0)
     return axis.step if isinstance(axis, cifti2.SeriesAxis) and axis.unit == "SECOND" else np.nan

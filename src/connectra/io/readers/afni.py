@@ -20,7 +20,7 @@ def parse_netcc(lines: list[str], path: Path) -> RawScan:
     """Parse the Pearson block, which follows the names and labels and may precede other blocks."""
     start = next((i for i, line in enumerate(lines, 1) if re.fullmatch("# *CC *", line)), None)
     if start is None:
-        raise InputError(f"{path} has no '# CC' block. Give the file as 3dNetCorr wrote it.")
+        raise InputError(f"{path} has no '# CC' block. Specify the file as 3dNetCorr wrote it.")
     block = takewhile(lambda line: not line.startswith("#"), lines[start:])
     scan = parse_text([""] * start + list(block), path)  # the padding preserves line numbers
     headers = (tuple(line.split()) for line in lines[:start] if not line.startswith("#"))

@@ -5,6 +5,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pymatreader
+from scipy.io import loadmat
 
 from connectra.io.readers.raw_scan import translate_read_errors
 
@@ -13,9 +15,6 @@ def normalize_cell_arrays(variables: dict[str, Any], path: Path) -> dict[str, An
     """Return `variables` with the rows and columns of their cells, and one variable per field."""
     if not any(isinstance(value, list) and _has_containers(value) for value in variables.values()):
         return variables
-    import pymatreader
-    from scipy.io import loadmat
-
     variables = dict(variables)
     with translate_read_errors(path, "a MATLAB file"):
         for name, shape, matlab_class in pymatreader.whosmat(path):

@@ -89,4 +89,4 @@ def describe_supported_formats(names: list[str]) -> str:
     if any(name.endswith((".nii", ".nii.gz")) for name in names):
         return "Convert 4-D images to series first, with connectra extract."
     suffixes = ", ".join(suffix for suffix in _GENERAL_SUFFIXES if not suffix.endswith(".gz"))
-    return f"Give files that end in {suffixes}."
+    return f"Specify files that end in {suffixes}."

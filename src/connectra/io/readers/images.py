@@ -2,7 +2,9 @@
 
 from pathlib import Path
 
+import nibabel
 import numpy as np
+from nibabel import cifti2
 
 from connectra.data.limits import check_shape
 from connectra.exceptions import InputError
@@ -11,8 +13,6 @@ from connectra.io.readers.raw_scan import RawScan, translate_read_errors
 
 def read_cifti(path: Path) -> RawScan:
     """Read a .ptseries.nii or .pconn.nii file, with the parcel names of its header."""
-    from nibabel import cifti2
-
     with translate_read_errors(path, "CIFTI-2"):
         image = cifti2.Cifti2Image.from_filename(path, mmap=False)
         check_shape(image.shape, path)
@@ -32,8 +32,6 @@ def read_cifti(path: Path) -> RawScan:
 
 def read_gift_time_courses(path: Path) -> RawScan:
     """Read the image of shape (n_volumes, n_components) that GIFT writes for each session."""
-    import nibabel
-
     with translate_read_errors(path, "GIFT time courses"):
         image = nibabel.Nifti1Image.from_filename(path, mmap=False)
         check_shape(image.shape, path)

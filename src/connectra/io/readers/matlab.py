@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pymatreader
 
 from connectra._utils.text import format_truncated_list
 from connectra.data.limits import check_shape
@@ -21,8 +22,6 @@ _CONN_SCRUBBING = re.compile(r"(?!QC_|Effect of ).*(scrub|outlier|censor|spike)"
 
 def read_mat(path: Path) -> dict[str, Any]:
     """Return the file's variables by name. A structure's fields are named ``structure.field``."""
-    import pymatreader
-
     with translate_read_errors(path, "a MATLAB file"), warnings.catch_warnings():
         warnings.simplefilter("ignore")  # objects such as tables are skipped
         for name, shape, _ in pymatreader.whosmat(path):
@@ -45,8 +44,6 @@ def read_motion_mask(path: Path, threshold: float) -> tuple[np.ndarray, float]:
 
     The file has one mask per displacement in mm, of which the closest to `threshold` is read.
     """
-    import pymatreader
-
     with translate_read_errors(path, "an ABCD-BIDS motion mask with one entry per threshold"):
         masks = pymatreader.read_mat(path, ["motion_data"])["motion_data"]
         masks = masks if isinstance(masks, list) else [masks]
@@ -81,8 +78,8 @@ def _extract_conn_series(variables: dict[str, Any], path: Path) -> RawScan:
     """Take the first component of each region. First-level covariates have NaN coordinates."""
     if "_Session" in path.name:
         raise InputError(
-            f"{path} contains series before denoising. Give the ROI_Subject*_Condition*.mat files "
-            "in CONN's results/preprocessing directory."
+            f"{path} contains series before denoising. Specify the ROI_Subject*_Condition*.mat "
+            "files in CONN's results/preprocessing directory."
         )
     cells = zip(*(variables[key] for key in _CONN_CELLS), strict=True)
     regions = [
@@ -99,7 +96,7 @@ def _extract_conn_series(variables: dict[str, Any], path: Path) -> RawScan:
 
 
 def _add_conn_timing(variables: dict[str, Any], path: Path) -> dict[str, Any]:
-    """Complete `variables` from the subject's other file, if it has the same volumes.
+    """Complete `variables` from the participant's other file, if it has the same volumes.
 
     Only Condition000 lists the sessions, and only the other conditions have the covariates.
     """

@@ -20,11 +20,11 @@ def open_image(path: Path) -> nibabel.Nifti1Image:
     with translate_read_errors(path, "a NIfTI image"):
         image = nibabel.load(path)
     if not isinstance(image, nibabel.Nifti1Image) or not path.name.endswith((".nii", ".nii.gz")):
-        raise InputError(f"{path} is not a NIfTI volume. Give a .nii or .nii.gz image.")
+        raise InputError(f"{path} is not a NIfTI volume. Specify a .nii or .nii.gz image.")
     if image.ndim not in (3, 4) or min(image.shape) < 1 or image.get_data_dtype().kind not in "iuf":
         raise InputError(
-            f"{path} holds {image.get_data_dtype()} values in the shape {image.shape}. "
-            "Give a 3-D or 4-D image of real numbers."
+            f"{path} contains {image.get_data_dtype()} values in the shape {image.shape}. "
+            "Specify a 3-D or 4-D image of real numbers."
         )
     if math.prod(image.shape[:3]) > MAX_VOXELS:
         raise InputError(f"{path} has more than {MAX_VOXELS:,} voxels per volume. Resample it.")
@@ -33,7 +33,7 @@ def open_image(path: Path) -> nibabel.Nifti1Image:
     ):
         raise InputError(
             f"{path} has no valid sform or qform, so its voxel positions are unknown. "
-            "Give an image in a standard space."
+            "Specify an image in a standard space."
         )
     return image
 
@@ -71,6 +71,6 @@ def read_label_volume(path: Path) -> np.ndarray:
     labels = np.rint(np.nan_to_num(volume, copy=False))
     if np.abs(volume - labels).max() > 1e-2 or not labels.any():
         raise InputError(
-            f"{path} is not an atlas. Give a label image of integers, with 0 as background."
+            f"{path} is not an atlas. Specify a label image of integers, with 0 as background."
         )
     return labels

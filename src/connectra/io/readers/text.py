@@ -149,8 +149,8 @@ def _find_layout(lines: list[str], path: Path) -> tuple[_Layout, list[str]]:
         cell = _find_non_numeric_cell(re.split(r"[\t;|,]", preamble[-1]))
         problem = f"has no rows of numbers, but cells such as '{cell}'"
     raise InputError(
-        f"{path} {problem}. Give a table of time x regions or regions x regions, with text only in "
-        "its first row and column, or move the file out of the data directory."
+        f"{path} {problem}. Specify a table of time x regions or regions x regions, with text "
+        "only in its first row and column, or move the file out of the data directory."
     )
 
 
@@ -192,7 +192,7 @@ def _parse_header(preamble: list[str], layout: _Layout, path: Path) -> list[str]
     else:
         header = ["", *header] if len(header) < used_width else header
         return header + [""] * (width - len(header))
-    raise InputError(f"{path} {problem}. Give at most one header row, followed by numbers.")
+    raise InputError(f"{path} {problem}. Specify at most one header row, followed by numbers.")
 
 
 def _parse_body(

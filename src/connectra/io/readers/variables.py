@@ -76,7 +76,8 @@ def _convert_grid(grid: list[list], path: Path) -> list[StackedScan]:
             condition = str(number) if len(row) > 1 else ""
             name = f"cell ({position + 1}, {number})" if condition else f"scan {position + 1}"
             source = f"{name} of {path}" if len(grid) > 1 else str(path)
-            scan = StackedScan(_convert_to_float(cell), None, source, condition=condition)
+            values = np.atleast_2d(cell if cell.dtype.kind == "f" else cell.astype(np.float64))
+            scan = StackedScan(values, None, source, condition=condition)
             scan.position, scan.position_count = position, len(grid)
             scans.append(scan)
     return scans
@@ -94,11 +95,8 @@ def unflatten_matrices(scan: RawScan) -> list[RawScan] | None:
         return None
     if len(stack) == 1:
         return [RawScan(stack[0], None, scan.source)]
-    ids = (
-        scan.row_labels
-        if scan.row_labels and scan.row_labels[:2] not in (("0", "1"), ("1", "2"))
-        else None
-    )
+    are_row_numbers = scan.row_labels and scan.row_labels[:2] in (("0", "1"), ("1", "2"))
+    ids = None if are_row_numbers else scan.row_labels
     return [
         RawScan(matrix, None, f"row {i + 1} of {scan.source}", id=ids[i] if ids else None)
         for i, matrix in enumerate(stack)
@@ -114,10 +112,6 @@ def _is_numeric_array(value: Any) -> bool:
         are_scans = all(_is_numeric_array(cell) and cell.ndim == 2 for cell in cells)
         return bool(cells) and are_scans and is_grid
     return isinstance(value, np.ndarray) and value.dtype.kind in "fiu" and value.size > 1
-
-
-def _convert_to_float(array: np.ndarray) -> np.ndarray:
-    return np.atleast_2d(array if array.dtype.kind == "f" else array.astype(np.float64))
 
 
 def _has_one_array_per_scan(arrays: dict[str, Any]) -> bool:
@@ -161,7 +155,7 @@ def _split_stack(data: np.ndarray, path: Path, table_row_count: int | None) -> l
         return [data]
     if data.ndim > 3:
         raise InputError(
-            f"{path} contains an array of shape {data.shape}. Give time x regions or regions x "
+            f"{path} contains an array of shape {data.shape}. Specify time x regions or regions x "
             "regions, or a stack of these along one more axis."
         )
     axes = (2, 0, 1) if path.suffix.lower() == ".mat" else (0, 2, 1)

@@ -11,6 +11,7 @@ import pandas as pd
 from connectra.data.limits import check_regions
 from connectra.data.regions import name_regions
 from connectra.exceptions import InputError
+from connectra.io.readers.nifti import open_image, read_label_volume, read_volumes
 from connectra.io.tables.label_tables import read_label_table
 from connectra.io.tables.named_atlases import fetch_atlas, is_atlas_name
 
@@ -78,8 +79,6 @@ def resolve_atlas_image(atlas: str | os.PathLike) -> Path:
 
 def _read_named_atlas(name: str) -> pd.DataFrame:
     """Fetch an atlas. Missing coordinates are centroids of labels, or peaks of maps."""
-    from connectra.io.readers.nifti import open_image, read_volumes
-
     atlas = fetch_atlas(name, "regions")
     if atlas.image is None or "x" in atlas.table:
         return atlas.table
@@ -93,8 +92,6 @@ def _read_named_atlas(name: str) -> pd.DataFrame:
 
 def _read_label_image(path: Path, table: pd.DataFrame | None) -> pd.DataFrame:
     """Return the labels and centroids of an image, with the names in `table`."""
-    from connectra.io.readers.nifti import open_image, read_label_volume
-
     image = open_image(path)
     if np.prod(image.shape[3:]) > 1:
         raise InputError(f"{path} is 4-D. Set `regions` to a 3-D image or a table.", "regions")

@@ -9,9 +9,12 @@ import warnings
 import zipfile
 from collections import Counter
 from collections.abc import Callable, Sequence
-from itertools import islice
+from itertools import islice, zip_longest
 from pathlib import Path
 from typing import Any
+
+import chardet
+import pandas as pd
 
 from connectra._utils.text import format_truncated_list
 from connectra.data.limits import MAX_SCANS, MAX_TEXT_BYTES, check_text
@@ -24,7 +27,7 @@ ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", 
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
 MAX_WORKBOOK_CELLS = 10_000_000
 MAX_PREAMBLE_LINES = 1000
-# What programs write for NaN, in lower case. People type more; see `design.columns.MISSING_WORDS`.
+# What programs write for NaN, in lower case. A table's cells may also be `columns.MISSING_WORDS`.
 NAN_WORDS = ("", "n/a", "#n/a", "na", "nan", "-nan", "+nan", "null", "none")
 # With a decimal point or comma, and with Fortran's exponent marker D.
 NUMBER = re.compile(r"[+-]?(?:\d++[.,]?+\d*+|[.,]\d++)(?:[ed][+-]?\d++)?+", re.IGNORECASE)
@@ -43,10 +46,12 @@ def read_text(path: Path) -> str:
     with translate_read_errors(path, "text"), _open_file(path, "rb") as file:
         data = file.read(MAX_TEXT_BYTES + 1) if _is_gzipped(path) else file.read()
     check_text(len(data), path)
-    encoding = _detect_encoding(data)
+    content = data.replace(b"\x1a", b" ")  # DOS's end-of-file mark does not make a file binary
+    result = chardet.detect(content, max_bytes=len(data) + 1, include_encodings=ENCODINGS)
     with translate_read_errors(path, "text", "Save it as TSV or CSV in UTF-8."):
-        text = io.TextIOWrapper(io.BytesIO(data), encoding).read()
-        text = _normalize_characters(text)
+        if (encoding := result["encoding"]) is None:
+            raise ValueError("it is binary")
+        text = _normalize_characters(io.TextIOWrapper(io.BytesIO(data), encoding).read())
         if "\0" in text or (encoding == "Windows-1252" and _MOJIBAKE.search(text)):
             raise ValueError("it is binary, or not encoded in UTF-8, UTF-16 or Windows-1252")
     return text
@@ -60,7 +65,7 @@ def read_lines(path: Path, max_rows: int = MAX_SCANS) -> list[str]:
         lines = iter(lambda: file.readline(2**24), "")
         non_empty = (line for line in lines if line.strip("\0\t\n ,;|"))
         if any(islice(non_empty, max_rows + MAX_PREAMBLE_LINES, None)):
-            raise InputError(f"{path} exceeds the limit of {max_rows:,} rows. Give a subset.")
+            raise InputError(f"{path} exceeds the limit of {max_rows:,} rows. Select a subset.")
     return list(io.StringIO(read_text(path)))
 
 
@@ -141,8 +146,11 @@ def split_line(line: str, separator: str) -> list[str]:
     return list(map(str.strip, cells))
 
 
-def check_row_widths(rows: Sequence[Row], header: Sequence[str], path: Path) -> None:
-    """Raise `InputError` if a row lacks a named column or has values beyond `header`."""
+def build_cell_table(rows: Sequence[Row], header: Sequence[str], path: Path) -> pd.DataFrame:
+    """Return the cells of `rows`, by line number and column index, padded with "".
+
+    Raise `InputError` if a row lacks a named column or has values beyond `header`.
+    """
     width = max(index + 1 for index, heading in enumerate(header) if heading)
     for line_number, cells in rows:
         if len(cells) < width or any(cells[len(header) :]):
@@ -151,16 +159,8 @@ def check_row_widths(rows: Sequence[Row], header: Sequence[str], path: Path) -> 
                 "separator throughout, write n/a for a missing value, and quote any cell that "
                 "contains the separator."
             )
-
-
-def _detect_encoding(data: bytes) -> str:
-    # chardet takes longer than parsing a table of numbers does. UTF-16 has null bytes.
-    if b"\0" not in data and "\ufffd" not in data.decode(errors="replace"):
-        return "utf-8-sig"
-    import chardet
-
-    result = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=ENCODINGS)
-    return result["encoding"] or "utf-8"
+    columns = zip_longest(*(cells for _, cells in rows), fillvalue="")
+    return pd.DataFrame(dict(enumerate(columns)), [number for number, _ in rows], dtype=object)
 
 
 def _is_gzipped(path: Path) -> bool:

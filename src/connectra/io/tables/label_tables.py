@@ -1,7 +1,7 @@
 """Readers of region lists, label tables and colour lookup tables."""
 
 import re
-from itertools import takewhile, zip_longest
+from itertools import takewhile
 from pathlib import Path
 from statistics import mode
 from xml.etree import ElementTree
@@ -19,7 +19,7 @@ from connectra.io.tables.delimited import (
     NUMBER,
     WORKBOOK_SUFFIXES,
     Row,
-    check_row_widths,
+    build_cell_table,
     detect_separator,
     read_lines,
     read_rows,
@@ -53,20 +53,19 @@ def read_label_table(path: Path) -> pd.DataFrame:
     header = [] if start is None else rows[start][1]
     rows = [row for row in rows[start or 0 :] if row[1] != header]
     if not rows:
-        raise InputError(f"{path} is empty. Give one region name per line.")
+        raise InputError(f"{path} is empty. Specify one region name per line.")
     if not header:  # repeated tabs only align the columns
         rows = [(number, list(filter(None, cells))) for number, cells in rows]
     elif all(len(cells) == len(header) + 1 and cells[-1] for _, cells in rows):
         header = ["", *header]  # R writes no heading above its row names
     check_regions(len(rows) - 1, path)
-    check_row_widths(rows, header or ["unnamed"] * mode(len(cells) for _, cells in rows), path)
-    columns = zip_longest(*(cells for _, cells in rows), fillvalue="")
-    body = pd.DataFrame(dict(enumerate(columns)), [number for number, _ in rows])
+    expected_columns = header or ["unnamed"] * mode(len(cells) for _, cells in rows)
+    body = build_cell_table(rows, expected_columns, path).astype(str)
     indices = _identify_columns(body, list(map(_parse_heading, header)), path)
     table = pd.DataFrame({name: _parse_column(name, body[i], path) for name, i in indices.items()})
     if "label" in table and not table["label"].is_unique:
         repeated = format_truncated_list(table["label"][table["label"].duplicated()].tolist())
-        raise InputError(f"{path} repeats the label {repeated}. Give one row per label.")
+        raise InputError(f"{path} repeats the label {repeated}. Specify one row per label.")
     table.attrs["source"] = str(path)
     return table.reset_index(drop=True)
 
@@ -102,7 +101,7 @@ def _read_text_rows(path: Path) -> list[Row]:
 
 def _parse_fsl_xml(text: str, path: Path) -> list[Row]:
     """Parse an FSL atlas description. Its coordinates are voxel indices and are not used."""
-    with translate_read_errors(path, "FSL atlas XML", "Give a table of labels and names."):
+    with translate_read_errors(path, "FSL atlas XML", "Specify a table of labels and names."):
         root = ElementTree.fromstring(text.strip())
         # A probabilistic atlas indexes volumes from 0; its summary image stores index + 1.
         offset = int(root.findtext("header/type", "").strip().lower() != "label")
@@ -170,7 +169,7 @@ def _identify_columns(body: pd.DataFrame, headings: list[str], path: Path) -> di
     texts = [i for i in texts if i == indices.get("region") or i not in indices.values()]
     candidates = [i for i in texts if body[i].is_unique] or texts or [indices.get("label")]
     if candidates[0] is None:
-        raise InputError(f"{path} has no region names. Give the columns 'index' and 'name'.")
+        raise InputError(f"{path} has no region names. Specify the columns 'index' and 'name'.")
     indices = {"region": candidates[0], **indices}
     others = body.drop(columns=list(indices.values()))
     if "network" not in indices and (index := _find_network_column(others, headings)) is not None:

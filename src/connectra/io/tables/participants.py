@@ -9,7 +9,7 @@ import pandas as pd
 from connectra.data.limits import check_scans
 from connectra.design.columns import is_missing, normalize_heading
 from connectra.exceptions import InputError
-from connectra.io.tables.delimited import Row, check_row_widths, read_rows
+from connectra.io.tables.delimited import Row, build_cell_table, read_rows
 
 # Zero-padded codes such as 007 do not match, and so remain text.
 _UNGROUPED_NUMBER = re.compile(r"[+-]?(?:(?:0|[1-9]\d{0,14})(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?")
@@ -45,7 +45,7 @@ def read_participants(path: Path, id: str, sheet: str | None = None) -> pd.DataF
 
     rows = read_rows(path, has_id, sheet)
     if len(rows) < 2:
-        raise InputError(f"{path} has no rows below a header. Give one row per participant.")
+        raise InputError(f"{path} has no rows below a header. Specify one row per participant.")
     check_scans(len(rows) - 1, path)
     widths = [sum(map(bool, cells)) for _, cells in rows]
     median_width = median_high(widths)
@@ -56,7 +56,7 @@ def read_participants(path: Path, id: str, sheet: str | None = None) -> pd.DataF
         start = next(index for index in candidates if widths[index] >= median_width - 1)
     table = _build_table(rows[start][1], rows[start + 1 :], path)
     if table.empty:
-        raise InputError(f"{path} has no rows below its header. Give one row per participant.")
+        raise InputError(f"{path} has no rows below its header. Specify one row per participant.")
     table.attrs["source"] = str(path)
     return _normalize_decimal_marks(move_id_column_first(table, id), id)
 
@@ -64,6 +64,11 @@ def read_participants(path: Path, id: str, sheet: str | None = None) -> pd.DataF
 def describe_table(table: pd.DataFrame) -> str:
     """Return the table's name for use in messages."""
     return table.attrs.get("source", "the participants table")
+
+
+def list_ids(table: pd.DataFrame, id: str) -> list[str]:
+    """Return the column `id`, with "" for a missing cell, or an empty list if it is absent."""
+    return table[id].fillna("").tolist() if id in table else []
 
 
 def move_id_column_first(table: pd.DataFrame, id: str) -> pd.DataFrame:
@@ -110,9 +115,8 @@ def _build_table(header: list[str], rows: list[Row], path: Path) -> pd.DataFrame
         for number, (_, cells) in enumerate(rows, 1)
     ):
         header = ["", *header]  # R writes no heading above its row numbers
-    check_row_widths(rows, header, path)
-    padded = [(cells + [""] * len(header))[: len(header)] for _, cells in rows]
-    table = pd.DataFrame(padded, columns=range(len(header)), dtype=object)
+    table = build_cell_table(rows, header, path).reset_index(drop=True)
+    table = table.reindex(columns=range(len(header)), fill_value="")
     indices = [index for index, name in enumerate(header) if name or (table[index] != "").any()]
     names = [" ".join(header[index].split()) or f"Unnamed: {index}" for index in indices]
     return table[indices].set_axis(names, axis=1)
@@ -136,7 +140,7 @@ def _drop_comments(rows: list[Row], column_count: int) -> list[Row]:
             len(words) >= column_count
             and 3 * sum(word in values or word[0].isdigit() for word in words) >= len(words)
         ):
-            data_rows.append((line_number, cells[:1]))  # rejected by `check_row_widths`
+            data_rows.append((line_number, cells[:1]))  # rejected by `build_cell_table`
     return data_rows
 
 

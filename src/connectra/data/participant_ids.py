@@ -1,4 +1,4 @@
-"""The person that a scan ID refers to."""
+"""The participant that a scan ID refers to."""
 
 import re
 from collections import Counter
@@ -7,8 +7,9 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+from scipy import sparse
 
-from connectra.data.nuisance import find_person_columns, find_site_columns
+from connectra.data.nuisance import find_participant_columns, find_site_columns
 from connectra.design.columns import parse_factor
 
 # Without a digit, a remainder with more scans than this may be a site or a diagnosis.
@@ -17,7 +18,7 @@ _SESSION_FIELD = re.compile(
     r"(?<![^\W\d_])((ses|task|run)-|(ses|sess|session|visit|wave|day|week|month)[-_ ]?\d)",
     re.IGNORECASE,
 )
-_PERSON_PREFIXES = ("", "sub", "subj", "subject")
+_PARTICIPANT_PREFIXES = ("", "sub", "subj", "subject")
 # A field that denotes a session, run or condition, together with the separators before it.
 _VISIT_FIELD = re.compile(
     r"(?:^|[\W_]+|(?<=\d))"
@@ -35,50 +36,50 @@ _STEM_AND_SUFFIX = re.compile(
 )
 
 
-def parse_person_id(scan_id: str) -> str:
+def parse_participant_id(scan_id: str) -> str:
     """Return `scan_id` without the fields that denote a session, run or condition.
 
     Examples
     --------
-    >>> [parse_person_id(name) for name in ("sub-01_ses-1", "P07_post", "12_visit2", "NYU_3")]
+    >>> [parse_participant_id(name) for name in ("sub-01_ses-1", "P07_post", "12_visit2", "NYU_3")]
     ['sub-01', 'P07', '12', 'NYU_3']
     """
-    person_id = _VISIT_FIELD.sub("", scan_id).strip("-_./ ")
-    return scan_id if person_id.casefold() in _PERSON_PREFIXES else person_id
+    participant_id = _VISIT_FIELD.sub("", scan_id).strip("-_./ ")
+    return scan_id if participant_id.casefold() in _PARTICIPANT_PREFIXES else participant_id
 
 
-def parse_person_ids(scan_ids: Sequence[str]) -> list[str]:
-    """Apply `parse_person_id` to a cohort's IDs, except where the field numbers the persons.
+def parse_participant_ids(scan_ids: Sequence[str]) -> list[str]:
+    """Apply `parse_participant_id` to all IDs, except where the field numbers the participants.
 
-    In HC_rest_001, HC_rest_002 and so on, the remainder HC has too many scans to be a person. A
-    remainder that has a digit, or that is followed by a session, can have any number of scans.
+    In HC_rest_001, HC_rest_002 and so on, the remainder HC has too many scans to be a participant.
+    A remainder that has a digit, or that is followed by a session, can have any number of scans.
     """
-    person_ids = [parse_person_id(scan_id) for scan_id in scan_ids]
-    counts = Counter(person_ids)
+    participant_ids = [parse_participant_id(scan_id) for scan_id in scan_ids]
+    counts = Counter(participant_ids)
     max_count = max(_MAX_AMBIGUOUS_SCANS, len(counts))
     return [
-        person_id
-        if counts[person_id] <= max_count
-        or re.search(r"\d", person_id)
+        participant_id
+        if counts[participant_id] <= max_count
+        or re.search(r"\d", participant_id)
         or _SESSION_FIELD.search(scan_id)
         else scan_id
-        for scan_id, person_id in zip(scan_ids, person_ids, strict=True)
+        for scan_id, participant_id in zip(scan_ids, participant_ids, strict=True)
     ]
 
 
-def encode_persons(
-    scan_ids: Sequence[str], file_persons: Sequence[str] | None, table: pd.DataFrame
+def encode_participants(
+    scan_ids: Sequence[str], file_ids: Sequence[str] | None, table: pd.DataFrame
 ) -> np.ndarray:
-    """Return one code per scan, equal if the IDs, file names or `table` denote one person."""
-    labels: list[ArrayLike] = [np.array(parse_person_ids(scan_ids))]
-    if file_persons is not None:
-        labels.append(np.array(parse_person_ids(file_persons)))
-    for name in find_person_columns(table):
+    """Return one code per scan, equal if the IDs, file names or `table` denote one participant."""
+    labels: list[ArrayLike] = [np.array(parse_participant_ids(scan_ids))]
+    if file_ids is not None:
+        labels.append(np.array(parse_participant_ids(file_ids)))
+    for name in find_participant_columns(table):
         if any(not table.duplicated([name, site]).any() for site in find_site_columns(table)):
             continue  # Each site may number its own participants.
         cells = parse_factor(table, name).dropna()
-        persons = pd.Series(parse_person_ids(cells.tolist()), cells.index, dtype=object)
-        labels.append(persons.reindex(table.index))
+        ids = pd.Series(parse_participant_ids(cells.tolist()), cells.index, dtype=object)
+        labels.append(ids.reindex(table.index))
     return merge_labels(*labels)
 
 
@@ -97,20 +98,15 @@ def merge_labels(*labelings: ArrayLike) -> np.ndarray:
 
 def connect_pairs(pairs: np.ndarray, count: int) -> np.ndarray:
     """Return the connected component of each of `count` indices, given `pairs` (n_pairs, 2)."""
-    if (pairs[:, 0] == pairs[:, 1]).all():  # the usual case, which needs no import
-        return np.arange(count)
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
-
-    graph = coo_array((np.ones(len(pairs)), tuple(pairs.T)), shape=(count, count))
-    return pd.factorize(connected_components(graph, directed=False)[1])[0]
+    graph = sparse.coo_array((np.ones(len(pairs)), tuple(pairs.T)), shape=(count, count))
+    return pd.factorize(sparse.csgraph.connected_components(graph, directed=False)[1])[0]
 
 
 def find_shared_stems(scan_ids: Sequence[str]) -> list[str] | None:
     """Return each ID's stem if the IDs appear to be stems with a few recurring suffixes.
 
-    P01_a and P01_b may be two scans of one person or two members of a family, so a shared stem
-    is weaker evidence than a field that `parse_person_id` recognizes. A site prefix, as in
+    P01_a and P01_b may be two scans of one participant or two members of a family, so a shared stem
+    is weaker evidence than a field that `parse_participant_id` recognizes. A site prefix, as in
     UM_1_0050272, is no evidence: it has more distinct suffixes than stems.
 
     Returns
