@@ -1,3 +1,4 @@
+import gc
 from pathlib import Path
 
 import pytest
@@ -5,6 +6,9 @@ from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
+
+# With the default threshold, the collector often rescans the objects of PyTorch and Matplotlib.
+gc.set_threshold(100_000)
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -22,3 +26,11 @@ def shared_data():
     if not directory.is_dir():
         pytest.skip("the real cohorts are not in ../shared/data")
     return directory
+
+
+@pytest.fixture
+def skip_figure_rendering(monkeypatch):
+    """Build each report's figures, but skip their layout and SVG output, which take most time."""
+    panel = "connectra.reporting.plotting.panel.Panel"
+    monkeypatch.setattr(f"{panel}.apply_layout", lambda *_, **__: None)
+    monkeypatch.setattr(f"{panel}.save", lambda *_: b"<svg/>")

@@ -197,13 +197,14 @@ def test_full_disk_preserves_earlier_results(
     commands, reference_runs, tmp_path, capsys, name, size_limit
 ):
     resource = pytest.importorskip("resource")
+    arguments = [*commands[name], "--overwrite", "--jobs=1"]
     (tmp_path / "old.tsv").write_text("old")
     earlier = json.dumps({"format_version": 1, "kind": name, "files": ["old.tsv"]})
     (tmp_path / "run.json").write_text(earlier)
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (size_limit, limits[1]))
     try:
-        status, _ = run_in_process([*commands[name], "--overwrite"], tmp_path)
+        status, _ = run_in_process(arguments, tmp_path)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     (message,) = capsys.readouterr().err.splitlines()
@@ -211,7 +212,7 @@ def test_full_disk_preserves_earlier_results(
     assert "free disk space" in message
     assert list(read_outputs(tmp_path).values()) == [b"old"]
     assert (tmp_path / "run.json").read_text() == earlier
-    assert run_in_process([*commands[name], "--overwrite"], tmp_path)[0] == 0
+    assert run_in_process(arguments, tmp_path)[0] == 0
     assert read_outputs(tmp_path) == reference_runs[name].outputs
 
 

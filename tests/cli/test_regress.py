@@ -64,6 +64,7 @@ INVALID_INPUTS = [
 ]
 
 
+@pytest.mark.usefixtures("skip_figure_rendering")
 def test_invalid_input_gives_one_message_and_keeps_earlier_results(study, capsys):
     def read_output_files():
         return {path: path.read_bytes() for path in (study / "out").rglob("*") if path.is_file()}

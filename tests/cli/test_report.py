@@ -37,12 +37,17 @@ def result(cohort):
     return regress(cohort, "diagnosis", **FAST_OPTIONS | {"bootstraps": 5, "permutations": 5})
 
 
+@pytest.fixture(scope="module")
+def report_html(result):
+    return render_report(result)
+
+
 def find_figure_titles(html):
     return re.findall(r"</span> (.*)</h3>", html)
 
 
-def test_factor_has_figures_for_each_level(result):
-    titles = find_figure_titles(render_report(result))
+def test_factor_has_figures_for_each_level(report_html):
+    titles = find_figure_titles(report_html)
     for level in ("mild", "severe"):
         assert f"Edges associated with diagnosis ({level} minus control)" in titles
         assert f"Predicted difference for diagnosis ({level} minus control)" in titles
@@ -105,7 +110,9 @@ def test_classification_report_is_identical_after_reloading(cohort, tmp_path):
     assert render_report(load_result(tmp_path)) == html
 
 
-def test_report_command_redraws_after_drawing_failure(result, tmp_path, monkeypatch, capsys):
+def test_report_command_redraws_after_drawing_failure(
+    result, report_html, tmp_path, monkeypatch, capsys
+):
     with monkeypatch.context() as patch:  # fails after the page and figures are staged
         patch.setattr(exports, "export_regression", lambda *_: 1 / 0)
         with pytest.raises(ZeroDivisionError):
@@ -116,7 +123,7 @@ def test_report_command_redraws_after_drawing_failure(result, tmp_path, monkeypa
 
     assert run_command(["report", str(tmp_path), "--pdf"]) == 0
     assert "Connectivity is associated with diagnosis" in capsys.readouterr().out
-    assert (tmp_path / "report.html").read_text(encoding="utf-8") == render_report(result)
+    assert (tmp_path / "report.html").read_text(encoding="utf-8") == report_html
     assert all(file.read_bytes() == content for file, content in tables.items())
     svg_files = sorted((tmp_path / "figures").glob("*.svg"))
     assert svg_files
@@ -124,6 +131,7 @@ def test_report_command_redraws_after_drawing_failure(result, tmp_path, monkeypa
     assert "report.html" in json.loads((tmp_path / "run.json").read_text())["files"]
 
 
+@pytest.mark.usefixtures("skip_figure_rendering")
 def test_redrawing_removes_earlier_figures_but_not_the_users_files(tmp_path):
     directory = shutil.copytree(Path(__file__).parents[1] / "stored/1/regress", tmp_path / "out")
     (directory / "figures").mkdir()

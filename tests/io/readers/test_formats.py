@@ -254,6 +254,7 @@ def test_several_variables_need_a_choice(study, data_directory, assert_series_eq
     assert_series_equal(load_cohort(data_directory, variable="clean"), study.series)
 
 
+@pytest.mark.usefixtures("skip_figure_rendering")
 def test_regress_output_is_independent_of_format(study, data_directory):
     np.save("stack.npy", study.series)
     study.table.to_csv("people.tsv", sep="\t", index=False)

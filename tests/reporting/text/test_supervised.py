@@ -21,6 +21,7 @@ def add_nuisance_model(result, difference, motion="mean_fd", site="centre"):
     return result
 
 
+@pytest.mark.usefixtures("skip_figure_rendering")
 def test_headline_is_negative_unless_motion_and_site_are_beaten(make_classification):
     result = add_nuisance_model(make_classification(3, auc=0.85, gain=0.2), 0.05)
     sentences = result.summary()
@@ -78,6 +79,7 @@ def test_headline_follows_confidence_intervals(make_classification, auc, gain, o
     assert any("no evidence" in sentence for sentence in sentences) == (auc < 0.6)
 
 
+@pytest.mark.usefixtures("skip_figure_rendering")
 def test_only_significant_regions_and_edges_are_named(make_classification):
     result = make_classification(30)
     assert "1 of 30 regions were associated with group: Region 1." in " ".join(result.summary())
