@@ -1,6 +1,6 @@
 """Cross-validated accuracy of the default model and its baselines on the real cohorts.
 
-python -m benchmarks.validity.braingnn_accuracy [STUDY ...]
+python -m benchmarks.validity.braingnn_accuracy [STUDY ...] [--trials 3]
 
 The targets of one study share its folds, which are stratified by the first, and so share the views.
 """
@@ -14,6 +14,7 @@ import pandas as pd
 
 from benchmarks.cohorts import SHARED, abide
 from connectra import BrainGNN, Cohort, load_cohort
+from connectra.braingnn.sparse_linear import predict_sparse_linear
 from connectra.evaluation.kernel_ridge import predict_kernel_ridge
 from connectra.evaluation.kernels import compute_tuned_predictions, fit_logistic_path
 from connectra.evaluation.metrics import collect_held_out, compare_models
@@ -25,6 +26,7 @@ from connectra.targets.labels import Labels
 
 FOLD_COUNT = 5
 TRIAL_COUNT = 3
+VIEW_BASELINES = {"sparse_linear": predict_sparse_linear, "kernel_ridge": predict_kernel_ridge}
 
 
 @dataclass(frozen=True)
@@ -81,11 +83,8 @@ def predict_fold(scans, labels_by_column, fold, confounds):
         target, y, groups = labels.target, labels.y[fold.train], labels.units[fold.train]
         network = BrainGNN(random_state=fold.seed).fit(train, y, groups)
         yield column, "braingnn", network.explain(test).predictions
-        yield (
-            column,
-            "kernel_ridge",
-            predict_kernel_ridge(train, test, target, y, groups, fold.seed),
-        )
+        for name, predict in VIEW_BASELINES.items():
+            yield column, name, predict(train, test, target, y, groups, fold.seed)
         arguments = (target, gram, y, fold.inner, fold_confounds)
         yield column, "logistic_tangent", compute_tuned_predictions(fit_logistic_path, *arguments)
 
@@ -101,14 +100,14 @@ def tabulate_scores(labels: Labels, folds, predictions) -> pd.DataFrame:
     return pd.DataFrame(rows, columns).T
 
 
-def run_study(study: Study) -> pd.DataFrame:
+def run_study(study: Study, trial_count: int) -> pd.DataFrame:
     cohort = load_study_cohort(study)
     table, scans = cohort.participants, prepare_scans(cohort)
     labels = build_labels(study, table)
     confounds = np.empty((len(table), 0))
     if study.site:
         confounds = pd.get_dummies(table[study.site]).to_numpy(float)
-    folds = make_folds(next(iter(labels.values())), folds=FOLD_COUNT, trials=TRIAL_COUNT)
+    folds = make_folds(next(iter(labels.values())), folds=FOLD_COUNT, trials=trial_count)
     predictions = {column: defaultdict(list) for column in labels}
     for fold in folds:
         for column, model, values in predict_fold(scans, labels, fold, confounds):
@@ -120,8 +119,11 @@ def run_study(study: Study) -> pd.DataFrame:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("studies", nargs="*", metavar="STUDY", help=", ".join(STUDIES))
-    for name in parser.parse_args().studies or STUDIES:
-        print(name, run_study(STUDIES[name]).round(3).to_string(), sep="\n", flush=True)
+    parser.add_argument("--trials", type=int, default=TRIAL_COUNT)
+    options = parser.parse_args()
+    for name in options.studies or STUDIES:
+        scores = run_study(STUDIES[name], options.trials)
+        print(name, scores.round(3).to_string(), sep="\n", flush=True)
 
 
 if __name__ == "__main__":

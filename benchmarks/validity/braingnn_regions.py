@@ -12,9 +12,8 @@ from scipy.stats import spearmanr
 from sklearn.metrics import roc_auc_score
 
 from benchmarks.cohorts import SHARED
-from benchmarks.validity.braingnn_accuracy import STUDIES, load_study_cohort
+from benchmarks.validity.braingnn_accuracy import STUDIES, VIEW_BASELINES, load_study_cohort
 from connectra import BrainGNN
-from connectra.evaluation.kernel_ridge import predict_kernel_ridge
 from connectra.features.views import fit_views
 from connectra.inference.view_tests import TargetTest
 from connectra.simulate.cohorts import planted_cohort, simulate_subtypes
@@ -38,12 +37,10 @@ def score_recovery(scans, labels, planted=None) -> dict[str, float]:
     """Train on all but the last `TEST_COUNT` scans, and test on those."""
     views, y = fit_views(scans[:-TEST_COUNT]), labels[:-TEST_COUNT]
     test = views.transformer.transform(scans[-TEST_COUNT:])
-    explanation = BrainGNN().fit(views, y).explain(test)
-    baseline = predict_kernel_ridge(views, test, BinaryTarget(), y, None, 0)
-    scores = {
-        "braingnn": roc_auc_score(labels[-TEST_COUNT:], explanation.predictions),
-        "kernel_ridge": roc_auc_score(labels[-TEST_COUNT:], baseline),
-    }
+    predictions = {"braingnn": BrainGNN().fit(views, y).explain(test).predictions}
+    for name, predict in VIEW_BASELINES.items():
+        predictions[name] = predict(views, test, BinaryTarget(), y, None, 0)
+    scores = {name: roc_auc_score(labels[-TEST_COUNT:], predictions[name]) for name in predictions}
     if planted is None:
         return scores
     result = TargetTest(y[:, None].astype(float)).test_views(views.iter_unscaled()).atlases[0]
