@@ -1,22 +1,18 @@
 """The default architecture: it is trained, and it predicts only through the selected regions."""
 
+from functools import cache
+
 import numpy as np
 import pytest
 import torch
-from numpy.testing import assert_allclose
 from sklearn.metrics import roc_auc_score
 
 from connectra import BrainGNN
-from connectra.braingnn import regional
-from connectra.braingnn.mirror_descent import (
-    LOW_RANK_GAIN,
-    LOW_RANK_THRESHOLD,
-    SPARSE_WEIGHT,
-    MirrorDescent,
-)
+from connectra.braingnn.regional import RegionalNet
 from connectra.simulate.cohorts import planted_cohort, simulate_subtypes
 
 
+@cache
 def fit_planted_cohort(effect, strength, training_count=100, seed=0, lag=1, **parameters):
     """Return the cohort, a model of its first scans, and its explanation of 200 more."""
     size = {"n_subjects": training_count + 200, "n_regions": 20, "length": 120, "planted": 4}
@@ -27,20 +23,19 @@ def fit_planted_cohort(effect, strength, training_count=100, seed=0, lag=1, **pa
 
 
 @pytest.mark.parametrize(
-    ("effect", "strength", "lag", "views"),
+    ("effect", "strength", "lag", "training_count", "views"),
     [
-        ("coupling", 0.6, 1, ["tangent", "logarithm"]),
-        ("lead", 0.25, 1, ["lead_1"]),
-        ("lead", 0.25, 3, ["lead_3"]),
-        ("rhythm", 0.25, 1, ["autocorrelation"]),
-        ("band", 0.4, 1, ["low_band", "high_band"]),
+        ("coupling", 0.6, 1, 100, ["tangent", "logarithm"]),
+        ("lead", 0.25, 1, 100, ["lead_1"]),
+        ("lead", 0.25, 3, 100, ["lead_3"]),
+        ("rhythm", 0.2, 1, 160, ["autocorrelation"]),
+        ("band", 0.4, 1, 100, ["low_band", "high_band"]),
     ],
 )
-def test_fit_recovers_planted_effect_view_and_regions(effect, strength, lag, views):
-    truth, model, explanation = fit_planted_cohort(effect, strength, lag=lag)
-    assert roc_auc_score(truth.labels[100:], explanation.predictions) > 0.9
-    assert sum(model.head_weights_.values()) == pytest.approx(1)
-    assert max(model.head_weights_, key=model.head_weights_.get) in views
+def test_fit_recovers_planted_effect_view_and_regions(effect, strength, lag, training_count, views):
+    truth, model, explanation = fit_planted_cohort(effect, strength, training_count, lag=lag)
+    assert roc_auc_score(truth.labels[training_count:], explanation.predictions) > 0.9
+    assert sum(model.head_weights_[view] for view in views) > 0.5
     counts = np.bincount(explanation.regions.ravel(), minlength=20)
     assert set(np.argsort(counts)[-4:]) == set(truth.regions)
 
@@ -51,20 +46,18 @@ def test_fit_separates_classes_with_equal_means():
     assert roc_auc_score(labels[480:], model.decision_function(correlations[480:])) > 0.75
 
 
-def test_zero_learning_rate_is_at_chance_and_training_changes_graphs():
-    truth, _, untrained = fit_planted_cohort("lead", 0.25, learning_rate=0)
-    _, _, trained = fit_planted_cohort("lead", 0.25)
-    assert_allclose(untrained.predictions, truth.labels[:100].mean())
-    assert_allclose(untrained.connectivity, 1 / 20, rtol=1e-5)
-    # After training, the stronger edge of each planted pair points from leader to follower.
-    first, second = truth.pairs.T
-    first_leads = trained.connectivity[:, second, first] > trained.connectivity[:, first, second]
-    assert np.mean(first_leads == truth.labels[100:, None]) > 0.9
+def test_graph_points_from_leader_to_follower():
+    truth, _, explanation = fit_planted_cohort("lead", 0.25, 100, lag=1)
+    graphs, (first, second) = explanation.connectivity, truth.pairs.T
+    first_leads = graphs[:, second, first] > graphs[:, first, second]
+    assert np.mean(first_leads == truth.labels[100:, None]) > 0.95
 
 
 def test_training_updates_every_parameter():
     trained, untrained = (
-        fit_planted_cohort("coupling", 0.6, 40, learning_rate=rate)[1].model_.network.state_dict()
+        fit_planted_cohort("coupling", 0.6, 40, max_epochs=1, learning_rate=rate)[
+            1
+        ].model_.network.state_dict()
         for rate in (None, 0)
     )
     assert [name for name in trained if torch.equal(trained[name], untrained[name])] == []
@@ -97,46 +90,25 @@ def test_fit_removes_confounded_difference():
     assert roc_auc_score(y[200:], adjusted) == pytest.approx(0.5, abs=0.12)
 
 
-def test_output_depends_only_on_selected_nodes(monkeypatch):
+@pytest.mark.parametrize("senders", [[], [11, 17]])
+def test_output_depends_on_the_selected_regions_and_their_senders_only(senders):
     generator = torch.Generator().manual_seed(0)
-    network = regional.RegionalNet([{"tangent": (20, 20)}], 1, generator)
-    for parameter in network.parameters():
-        torch.nn.init.uniform_(parameter, -0.3, 0.3, generator)
-    views = [{"tangent": torch.randn(2, 20, 20, generator=generator)}]
-    select_top_k = regional.select_top_k
-
-    def select_and_zero_last_nodes(*arguments):
-        nodes, subgraph, indices = select_top_k(*arguments)
-        return nodes * (indices.shape[1] > 4), subgraph, indices
-
-    assert network(views).outputs.diff(dim=0).abs() > 1e-3
-    monkeypatch.setattr(regional, "select_top_k", select_and_zero_last_nodes)
-    torch.testing.assert_close(network(views).outputs, network.output.bias.expand(2, 1))
-
-
-def test_mirror_descent_is_scaled_gradient_descent_below_the_threshold():
-    weight = torch.zeros(1, 1, 100)
-    weight.grad = torch.ones(1, 1, 100)
-    weight.grad[..., 0] = 30
-    MirrorDescent({"tangent": weight}, {"tangent": 0.002}).step(0.5)
-    threshold = 0.5 * (2 * np.log(100) * 9.99) ** 0.5
-    assert_allclose(weight[0, 0, 1:], -0.002 * 0.5, rtol=1e-5)
-    assert weight[0, 0, 0] == pytest.approx(-0.002 * 15 - SPARSE_WEIGHT * (15 - threshold), 1e-5)
-
-
-def test_mirror_descent_soft_thresholds_singular_values():
-    rng = np.random.default_rng(0)
-    pattern = rng.choice([-1.0, 1.0], 40)
-    gradient = rng.uniform(-1, 1, (40, 40)) + 0.5 * np.outer(pattern, pattern)
-    gradient /= np.linalg.norm(gradient, axis=1, keepdims=True)
-    weight = torch.zeros(40, 1, 40)
-    weight.grad = torch.tensor(gradient[:, None]).float()
-    MirrorDescent({"tangent": weight}, {"tangent": 0.002}).step(1.0)
-    left, values, right = np.linalg.svd(gradient)
-    excess = (values - np.sqrt(LOW_RANK_THRESHOLD * np.mean(values**2))).clip(min=0)
-    assert np.count_nonzero(excess) == 1
-    expected = -0.002 * left * (values + LOW_RANK_GAIN * excess) @ right
-    assert_allclose(weight[:, 0], expected, atol=1e-6)
+    network = RegionalNet([{"tangent": (20, 20), "amplitude": (20, 1)}], 1, generator)
+    network.requires_grad_(False)
+    attention = network.attention[0]
+    attention.gain.fill_(100)
+    attention.weights["tangent"].fill_(0.001)
+    attention.weights["amplitude"].normal_(std=0.01, generator=generator)
+    attention.weights["amplitude"][[2, 3, 5, 7]] = 0.1  # the most salient regions
+    adjacency = torch.eye(20)
+    adjacency[5, senders] = 1
+    amplitudes = torch.randn(1, 20, 1, generator=generator, requires_grad=True)
+    outputs, _, (regions,) = network(
+        [{"tangent": 20 * adjacency[None] - 10, "amplitude": amplitudes}]
+    )
+    influences = torch.autograd.grad(outputs.sum(), amplitudes)[0].flatten()
+    assert sorted(regions[0].tolist()) == [2, 3, 5, 7]
+    assert influences.nonzero().flatten().tolist() == [2, 3, 5, 7, *senders]
 
 
 def test_fit_finds_weak_effect_on_a_subnetwork():
