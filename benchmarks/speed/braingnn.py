@@ -18,7 +18,7 @@ from connectra.braingnn import encoder
 from connectra.braingnn.device import select_training_dtype
 from connectra.braingnn.paper import PaperNet
 from connectra.braingnn.paper_model import DEFAULT_SCHEDULE
-from connectra.braingnn.training import BATCH_SIZE, Adam, NetworkStack, TrainingTask
+from connectra.braingnn.training import BATCH_SIZE, NetworkStack, TrainingTask
 from connectra.simulate.cohorts import planted_cohort
 from connectra.targets.binary import BinaryTarget
 
@@ -57,24 +57,25 @@ def _simulate_batch(region_count: int, length: int) -> tuple[np.ndarray, np.ndar
 @lru_cache(maxsize=1)
 def _build_trainer(
     region_count: int, length: int, device: torch.device, model_count: int
-) -> tuple[NetworkStack, Adam]:
+) -> NetworkStack:
     """Build the model and its optimiser once, as for the peer, so that only steps are timed."""
     series, labels = _simulate_batch(region_count, length)
     network = PaperNet(length, 1, torch.Generator().manual_seed(0))
     rows, rng = np.arange(BATCH_SIZE), np.random.default_rng(0)
     task = TrainingTask(network, [series], labels[:, None], rows, rows[:0], rng)
     parallel_map = ThreadPoolExecutor(torch.get_num_threads()).map
-    stack = NetworkStack([task] * model_count, BinaryTarget(), device, parallel_map)
-    return stack, Adam(stack.weights, DEFAULT_SCHEDULE)
+    return NetworkStack(
+        [task] * model_count, BinaryTarget(), DEFAULT_SCHEDULE, device, parallel_map
+    )
 
 
 def _run_dense_steps(*settings: Any) -> float:
     """Run the body of the estimator's training loop, with the `settings` of `_build_trainer`."""
-    stack, optimizer = _build_trainer(*settings)
+    stack = _build_trainer(*settings)
     ((rows, mask),) = stack.iter_batches([np.arange(BATCH_SIZE)] * len(stack.weights))
     with limit_native_threads():
         for _ in range(STEP_COUNT):
-            optimizer.step(stack.compute_gradient(rows, mask), mask.any(1, keepdim=True))
+            stack.train_batch(rows, mask)
     return stack.weights[0, 0].item()  # synchronises with a GPU
 
 

@@ -1,6 +1,4 @@
-"""The encoder's three implementations of the convolutions, against each other."""
-
-import copy
+"""The encoder in each precision, and with stacked models."""
 
 import pytest
 import torch
@@ -21,30 +19,26 @@ def create_encoder(length, generator):
     return network
 
 
-def test_matmul_and_chunked_convolutions_agree(generator):
-    network = create_encoder(31, generator).double()
-    rows = torch.randn(1, 9, 31, generator=generator, dtype=torch.float64)
-    assert_close(network._convolve_by_matmul(rows), network._convolve_in_chunks(rows))
-
-
-# The lengths give every remainder of Winograd's windows, with and without unused volumes.
-@pytest.mark.parametrize("length", [encoder.MIN_LENGTH, 19, 24, 29, 30, 161])
-def test_compiled_outputs_and_gradients_match_float64(generator, monkeypatch, length):
+# The lengths leave the strided convolutions with and without unused volumes.
+@pytest.mark.parametrize("length", [encoder.MIN_LENGTH, 19, 24, 29, 161])
+def test_stacked_outputs_and_gradients_match_separate_models_in_float64(
+    generator, monkeypatch, length
+):
     monkeypatch.setattr(encoder, "select_training_dtype", lambda _: torch.float32)
-    network = create_encoder(length, generator)
-    reference = copy.deepcopy(network).double().eval()
-    for _ in range(2):  # the second step reuses the buffers of the first
-        # Two forward passes precede the backward pass, as with two atlases.
-        atlases = [torch.randn(1, 3, count, length, generator=generator) for count in (11, 2)]
-        actual = torch.cat([network(series) for series in atlases], 2)
-        expected = torch.cat([reference(series.double()) for series in atlases], 2)
-        assert_close(actual, expected.float(), rtol=0, atol=2e-5)
-        for gradient, exact in zip(
-            torch.autograd.grad(actual.square().sum(), network.parameters()),
-            torch.autograd.grad(expected.square().sum(), reference.parameters()),
-            strict=True,
-        ):
-            assert (gradient - exact).norm() < 1e-5 * exact.norm()
+    stack, *models = (create_encoder(length, generator) for _ in range(4))
+    for stacked, *parts in zip(
+        *(network.parameters() for network in (stack, *models)), strict=True
+    ):
+        stacked.data = torch.cat(parts).detach()
+    series = torch.randn(3, 2, 5, length, generator=generator)
+    actual = stack(series)
+    gradients = torch.autograd.grad(actual.square().sum(), stack.parameters())
+    for index, model in enumerate(models):
+        expected = model.double().eval()(series[index, None].double())
+        assert_close(actual[index], expected[0].float(), rtol=0, atol=2e-5)
+        exact_gradients = torch.autograd.grad(expected.square().sum(), model.parameters())
+        for gradient, exact in zip(gradients, exact_gradients, strict=True):
+            assert (gradient[index] - exact[0]).norm() < 1e-5 * exact.norm()
 
 
 def test_bfloat16_gradients_approximate_float32(generator, monkeypatch):

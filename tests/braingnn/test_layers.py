@@ -7,7 +7,7 @@ from torch.testing import assert_close
 from torch_geometric import nn as pyg
 
 from benchmarks.pyg_braingnn import PygBrainGNN, build_complete_graphs
-from connectra.braingnn import convolutions, encoder
+from connectra.braingnn import encoder
 from connectra.braingnn.layers import WIDTH, GatedLayer, Set2Set, TopKPooling
 from connectra.braingnn.paper import PaperNet
 
@@ -99,8 +99,7 @@ def test_set2set_matches_pyg(generator, nodes):
     assert_close(dense(nodes)[0], reference(nodes.flatten(0, 2), BATCH))
 
 
-def test_paper_network_outputs_and_gradients_match_pyg(generator, monkeypatch):
-    monkeypatch.setattr(convolutions, "CHUNK_VOLUMES", 300)  # four chunks, the last one short
+def test_paper_network_outputs_and_gradients_match_pyg(generator):
     dense, reference = (network.double().eval() for network in create_tied_networks(31, generator))
     series = torch.randn(SCAN_COUNT, REGION_COUNT, 31, generator=generator, dtype=torch.float64)
     odds, (graphs,), (regions,) = dense(series[None])

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import torch
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.metrics import roc_auc_score
 from threadpoolctl import threadpool_limits
 
@@ -50,6 +50,18 @@ def test_train_networks_matches_torch_adam_with_l1_penalty(monkeypatch, chunk_en
             (loss(expected.network(x[None, rows])[0][0, :, 0], y[rows]) + penalty).backward()
             optimizer.step()
     torch.testing.assert_close(list(actual.network.parameters()), parameters)
+
+
+def test_stacked_models_skip_the_batches_that_they_lack():
+    x, y = np.random.default_rng(0).standard_normal((70, 3)), np.arange(70) % 2
+
+    def train_stack(scan_counts):
+        tasks = [create_linear_task(x[:count], y[:count], np.arange(0)) for count in scan_counts]
+        schedule = training.Schedule(3, 0.05, 0.02)
+        return training.train_networks(tasks, BinaryTarget(), schedule, torch.device("cpu"), map)
+
+    for count, result in zip([20, 70], train_stack([20, 70]), strict=True):
+        assert_allclose(result.outputs, train_stack([count])[0].outputs, atol=1e-5)
 
 
 def test_early_stopping_is_per_model_and_restores_best_epoch():

@@ -1,6 +1,6 @@
 """Training of the paper architecture, for a stack of neural networks.
 
-Networks of one shape are stacked along their model axis. Each has its own scans, batches,
+Those of one shape are stacked along their model axis. Each has its own scans, batches,
 learning rate and stopping epoch, so the result equals that of separate training.
 """
 
@@ -22,7 +22,7 @@ PLATEAU_EPOCHS = 10  # epochs without improvement before the learning rate is re
 EARLY_STOPPING_EPOCHS = 15  # epochs without improvement before training stops
 # On the CPU, the number of chunks of a batch is doubled while they exceed `MAX_CHUNK_ENTRIES`.
 # A batch that exceeds `MAX_BATCH_ENTRIES` has at least two, so that two threads can share it.
-MAX_CHUNK_ENTRIES = 2**19
+MAX_CHUNK_ENTRIES = 2**18
 MAX_BATCH_ENTRIES = 2**16
 
 
@@ -61,13 +61,12 @@ def train_networks(
     device: torch.device,
     parallel_map: MapFunction,
 ) -> list[TrainingResult]:
-    """Train the network of each task in place.
+    """Train the neural network of each task in place.
 
     A task with validation rows divides its learning rate by 10 on a plateau of the validation
     loss, stops early, and ends with the weights of its best epoch.
     """
-    stack = NetworkStack(tasks, target, device, parallel_map)
-    optimizer = Adam(stack.weights, schedule)
+    stack = NetworkStack(tasks, target, schedule, device, parallel_map)
     has_validation = np.array([len(task.validation_rows) > 0 for task in tasks])
     best_weights, best_loss = stack.weights.clone(), np.full(len(tasks), np.inf)
     stale_epochs, epoch_counts = np.zeros((2, len(tasks)), int)
@@ -81,12 +80,13 @@ def train_networks(
             for task, is_active in zip(tasks, is_running, strict=True)
         ]
         for rows, mask in stack.iter_batches(row_orders):
-            optimizer.step(stack.compute_gradient(rows, mask), mask.any(1, keepdim=True))
+            stack.train_batch(rows, mask)
         loss = stack.compute_losses([task.validation_rows for task in tasks])
         improved = is_running & ((loss < best_loss) | ~has_validation)
         best_loss[improved], stale_epochs = loss[improved], np.where(improved, 0, stale_epochs + 1)
         best_weights[improved] = stack.weights[improved]
-        optimizer.learning_rates[stale_epochs == PLATEAU_EPOCHS + 1] *= 0.1
+        for index in np.flatnonzero(stale_epochs == PLATEAU_EPOCHS + 1):
+            stack.optimizer.param_groups[index]["lr"] *= 0.1
     check_convergence(best_weights)
     for task, weights in zip(tasks, best_weights.cpu(), strict=True):
         nn.utils.vector_to_parameters(weights.clone(), task.network.parameters())
@@ -102,20 +102,25 @@ def check_convergence(weights: Iterable[Tensor]) -> None:
 
 
 class NetworkStack:
-    """The networks of `tasks` as one batched network, with all inputs resident on `device`.
+    """The neural networks of `tasks` as one batched module, with all inputs resident on `device`.
 
-    The parameters are views of `weights`, which has shape (n_models, n_parameters).
+    The parameters are views of `weights`, which has shape (n_models, n_parameters). Each row
+    is one parameter group of `optimizer`, with its own learning rate and step count.
     """
 
     def __init__(
         self,
         tasks: Sequence[TrainingTask],
         target: Target,
+        schedule: Schedule,
         device: torch.device,
         parallel_map: MapFunction,
     ) -> None:
         vectors = [nn.utils.parameters_to_vector(task.network.parameters()) for task in tasks]
         self.weights = torch.stack(vectors).detach().to(device)
+        groups = [{"params": [row]} for row in self.weights]
+        self.optimizer = torch.optim.Adam(groups, schedule.learning_rate, fused=True)
+        self._l1_penalty = schedule.l1_penalty
         self._network = copy.deepcopy(tasks[0].network).to(device)
         self._parameters = list(self._network.parameters())
         parts = self.weights.split([parameter.numel() for parameter in self._parameters], 1)
@@ -141,12 +146,18 @@ class NetworkStack:
             batch = slice(start, start + BATCH_SIZE)
             yield device_rows[:, batch], device_mask[:, batch]
 
-    def compute_gradient(self, rows: Tensor, mask: Tensor) -> Tensor:
-        """Return the gradient (n_models, n_parameters) of each model's mean loss on a batch."""
+    def train_batch(self, rows: Tensor, mask: Tensor) -> None:
+        """Take one step on each model's penalised mean loss, unless its `mask` row is all false."""
         self._network.train()
         loss_weights = mask / mask.sum(1, keepdim=True).clamp(min=1)
         chunks = rows.split(self._chunk_size, 1), loss_weights.split(self._chunk_size, 1)
-        return torch.stack(list(self._parallel_map(self._compute_chunk_gradient, *chunks))).sum(0)
+        by_chunk = self._parallel_map(self._compute_chunk_gradient, *chunks)
+        gradients = sum(by_chunk, self._l1_penalty * self.weights.sign())
+        for group, gradient, is_active in zip(
+            self.optimizer.param_groups, gradients, mask.any(1).tolist(), strict=True
+        ):
+            group["params"][0].grad = gradient if is_active else None
+        self.optimizer.step()
 
     def compute_losses(self, row_sets: Sequence[np.ndarray]) -> np.ndarray:
         """Return each model's summed loss (n_models,) on its entry of `row_sets`."""
@@ -180,27 +191,6 @@ class NetworkStack:
         flat = rows.flatten()
         inputs = (data.index_select(0, flat).unflatten(0, rows.shape) for data in self._inputs)
         return self._network(*inputs)[0]
-
-
-class Adam:
-    """Adam on `weights` (n_models, n_parameters), with a learning rate and step count per model."""
-
-    def __init__(self, weights: Tensor, schedule: Schedule) -> None:
-        self.learning_rates = torch.full_like(weights[:, :1], schedule.learning_rate)
-        self._weights, self._l1_penalty = weights, schedule.l1_penalty
-        self._first_moment = torch.zeros_like(weights)
-        self._second_moment = torch.zeros_like(weights)
-        self._step_counts = torch.zeros_like(self.learning_rates)
-
-    def step(self, gradient: Tensor, is_active: Tensor) -> None:
-        """Update the models for which `is_active` (n_models, 1) is true."""
-        gradient = gradient + self._l1_penalty * self._weights.sign()
-        self._step_counts += is_active
-        self._first_moment.lerp_(gradient, 0.1 * is_active)
-        self._second_moment.lerp_(gradient.square(), 0.001 * is_active)
-        denominator = (self._second_moment / (1 - 0.999**self._step_counts)).sqrt() + 1e-8
-        step_sizes = is_active * self.learning_rates / (1 - 0.9**self._step_counts)
-        self._weights -= step_sizes * self._first_moment / denominator
 
 
 def _select_chunk_size(scan_entry_count: int) -> int:
