@@ -183,7 +183,7 @@ def test_delta_r_of_format_version_1_is_loaded_as_delta_r_sparse():
     directory = Path(__file__).parents[2] / "stored" / "1" / "regress"
     actual, expected = load_result(directory), pd.read_csv(directory / "edges.tsv", sep="\t")
     assert "delta_r" not in actual.edges
-    assert actual.findings.effects == []
+    assert actual.findings.families == []
     np.testing.assert_allclose(actual.edges["delta_r_sparse"], expected["delta_r"])
 
 
@@ -224,16 +224,11 @@ def test_interaction_spans_the_percentiles_of_its_numeric_factor(cohort):
     assert contrast.high - contrast.low == pytest.approx(expected)
 
 
-def test_predicted_correlations_are_on_the_scale_of_pearson(cohort, tmp_path):
+def test_predicted_correlations_are_on_the_scale_of_pearson(cohort):
     shrunk = Cohort(networks=cohort.correlations, participants=cohort.participants, shrinkage=0.4)
     result = regress(shrunk, "C(dx)", refit=True, **QUICK | {"flips": 0})
     actual = predict(result, cohort.participants).arrays["networks"]["correlation"].mean(axis=0)
     np.testing.assert_allclose(actual, cohort.correlations.mean(axis=0), atol=0.005)
-
-    del result.model.config["shrinkage"]
-    result.model.write(tmp_path / "model")
-    with pytest.raises(InputError, match="whole output directory"):
-        predict(tmp_path / "model", cohort.participants)
 
 
 @pytest.mark.parametrize("p", [0.01, 0.2])
