@@ -3,16 +3,28 @@
 A field is a keyword of the Python function, an option of the command and a key of run.json.
 """
 
+import sys
 from pathlib import Path
 from typing import Annotated
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from connectra._utils.option_structs import OptionSpec as Option
+from connectra.exceptions import InputError
 
 MIN_TR, MAX_TR = 0.05, 30.0  # seconds
 RUNNING = "Running"  # the title of a panel of the command's help
 _VALIDATION, _NETWORK, _INFERENCE = "Validation", "Neural network", "Inference"
+_CLEANING, _EXCLUSION = "Cleaning (0 disables a step)", "Excluding scans (0 disables a limit)"
+_FRACTION_RANGE = (0, 1, "a fraction up to 1")
+_CUTOFF_RANGE = (1e-4, 10, "a frequency from 0.0001 to 10 Hz")
+_RANGES: dict[str, tuple[float, float, str]] = {
+    "smoothing": (0, 100, "a width of up to 100 mm"),
+    "high_pass": _CUTOFF_RANGE,
+    "low_pass": _CUTOFF_RANGE,
+    "min_coverage": _FRACTION_RANGE,
+    "min_region_coverage": _FRACTION_RANGE,
+}
 
 Adjust = Annotated[str | None, Option("FORMULA", 'Terms to adjust for, such as "site + motion".')]
 Groups = Annotated[
@@ -129,3 +141,53 @@ class ClassificationOptions(SupervisedOptions, frozen=True, kw_only=True):
     train_per_class: Annotated[
         int | None, Option("N", "Training scans per class in each fold.", _VALIDATION)
     ] = None
+
+
+class ExtractionSettings(Struct, frozen=True, kw_only=True):
+    """How `extract` cleans and excludes scans. Zero disables a step or a limit."""
+
+    tr: Annotated[
+        float | None, Option("SECONDS", "Repetition time (default: the sidecar's or header's).")
+    ] = None
+    dummy_scans: Annotated[
+        int | None,
+        Option("N", "First volumes to drop (default: those that fMRIPrep marks).", _CLEANING),
+    ] = None
+    smoothing: Annotated[float, Option("MM", "Full width at half maximum.", _CLEANING)] = 6.0
+    high_pass: Annotated[float, Option("HZ", "Lower edge of the band.", _CLEANING)] = 0.01
+    low_pass: Annotated[float, Option("HZ", "Upper edge of the band.", _CLEANING)] = 0.15
+    confounds: Annotated[
+        str, Option("NAMES", "Columns to regress out, or none for denoised images.", _CLEANING)
+    ] = "motion,white_matter,csf"
+    censor: Annotated[
+        float, Option("MM", "Censor volumes beyond this framewise displacement.", _CLEANING)
+    ] = 0.0
+    zscore: Annotated[bool, Option("", "Z-score each voxel before averaging.", _CLEANING)] = True
+    max_translation: Annotated[float, Option("MM", "Motion along any axis.", _EXCLUSION)] = 3.0
+    max_rotation: Annotated[float, Option("DEGREES", "Motion about any axis.", _EXCLUSION)] = 3.0
+    min_coverage: Annotated[
+        float, Option("FRACTION", "Of the atlas that must have a signal.", _EXCLUSION)
+    ] = 0.8
+    min_region_coverage: Annotated[
+        float, Option("FRACTION", "Of a region that must have a signal, or it is n/a.", _EXCLUSION)
+    ] = 0.5
+    assume_aligned: Annotated[
+        bool, Option("", "Accept images in another space than the atlas's.", _EXCLUSION)
+    ] = False
+
+    def __post_init__(self) -> None:
+        for name, value in structs.asdict(self).items():
+            minimum, maximum, expected = _RANGES.get(name, (0, sys.maxsize, "a positive number"))
+            if isinstance(value, int | float) and value != 0 and not minimum <= value <= maximum:
+                raise InputError(f"`{name}` must be 0 or {expected}, got {value}.", name)
+        if 0 < self.low_pass <= self.high_pass:
+            raise InputError(
+                f"`high_pass={self.high_pass}` must be below `low_pass={self.low_pass}`: they are "
+                "the lower and the upper edge of the pass band, in Hz.",
+                "high_pass",
+                "low_pass",
+            )
+        if self.tr is not None and not MIN_TR <= self.tr <= MAX_TR:
+            raise InputError(f"`tr` must be the repetition time in seconds, got {self.tr}.", "tr")
+        if not self.confounds.strip(", +"):
+            raise InputError("`confounds` is empty. Set it to columns or to none.", "confounds")

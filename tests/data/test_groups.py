@@ -94,7 +94,7 @@ def test_repeated_values_of_a_person_column_are_grouped(heading):
     rows = np.arange(16)
     table = pd.DataFrame({"patient": rows % 2, heading: [f"p{i}" for i in rows // 2]})
     series = simulate_series((rows, 0.3))
-    assert Cohort(series, participants=table).participant_codes.tolist() == list(rows // 2)
+    assert Cohort(series, participants=table).persons.tolist() == list(rows // 2)
     assert find_groups(Cohort(series, participants=table.assign(**{heading: rows})), None) is None
 
 
@@ -174,7 +174,7 @@ def test_real_repeats_are_detected_and_real_single_scans_are_not(shared_data):
 def test_any_number_of_sessions_is_grouped_by_id(template):
     pairs = [(person, visit) for person in range(8) for visit in range(10)]
     ids = [template.format(person=p, visit=v, name="abcdefgh"[p] * 3) for p, v in pairs]
-    assert build_cohort(ids).participant_codes.tolist() == [person for person, _ in pairs]
+    assert build_cohort(ids).persons.tolist() == [person for person, _ in pairs]
 
 
 @pytest.mark.parametrize("person_count", [3, 8])
@@ -208,7 +208,7 @@ def test_numbers_that_repeat_only_across_sites_are_grouped_but_not_counted_as_pe
     rows = np.arange(16)
     table = pd.DataFrame({"subject": rows % 8, "site": rows // 8})
     cohort = Cohort(simulate_series((rows, 0.3)), participants=table)
-    assert cohort.participant_codes is None
+    assert cohort.persons is None
     assert find_groups(cohort, None).tolist() == list(rows % 8)
 
 

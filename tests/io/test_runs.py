@@ -32,13 +32,13 @@ def test_sessions_are_separate_scans_grouped_by_person(
         write_bids_table(name, study.series[i])
     cohort = load_cohort(data_directory, pd.DataFrame({"participant_id": ["sub-1", "sub-2"]}))
     assert_series_equal(cohort, study.series[:4])
-    assert cohort.participant_codes.tolist() == [0, 0, 1, 1]
+    assert cohort.persons.tolist() == [0, 0, 1, 1]
     assert cohort.participants["session"].tolist() == ["ses-1", "ses-2"] * 2
     long_table = pd.DataFrame({"participant_id": [2, 1, 2, 1], "session": [2, 2, 1, 1]})
     cohort = load_cohort(data_directory, long_table)
     assert_series_equal(cohort, [study.series[i] for i in (3, 1, 2, 0)])
-    assert cohort.participant_codes.tolist() == [0, 1, 0, 1]
-    assert load_cohort(data_directory, session="2").participant_codes is None
+    assert cohort.persons.tolist() == [0, 1, 0, 1]
+    assert load_cohort(data_directory, session="2").persons is None
 
 
 def test_dpabi_session_directories_are_grouped_by_person(
@@ -50,7 +50,7 @@ def test_dpabi_session_directories_are_grouped_by_person(
     for table in (None, pd.DataFrame({"participant_id": ["A", "B"]})):
         cohort = load_cohort(data_directory, table)
         assert_series_equal(cohort, study.series[:4])
-        assert cohort.participant_codes.tolist() == [0, 0, 1, 1]
+        assert cohort.persons.tolist() == [0, 0, 1, 1]
         assert cohort.participants["session"].tolist() == ["ses-1", "ses-2"] * 2
 
 
@@ -64,7 +64,7 @@ def test_repeated_scans_in_files_and_stacks_are_grouped_by_person(
         np.savez("stack.npz", data=study.series[:6], ids=ids[::-1])
         for data in (data_directory / suffixes[0], "stack.npy", "stack.npz"):
             cohort = load_cohort(data, pd.DataFrame({"participant_id": ids}))
-            assert cohort.participant_codes.tolist() == [0, 1, 2] * 2
+            assert cohort.persons.tolist() == [0, 1, 2] * 2
 
 
 @pytest.mark.parametrize(
@@ -85,10 +85,10 @@ def test_visit_fields_are_sessions(
     )
     cohort = load_cohort(data_directory, table[::-1])
     assert_series_equal(cohort, study.series[:4][::-1])
-    assert cohort.participant_codes.tolist() == [0, 0, 1, 1]
+    assert cohort.persons.tolist() == [0, 0, 1, 1]
     cohort = load_cohort(data_directory, study.table[:2])
     assert_series_equal(cohort, study.series[:4])
-    assert cohort.participant_codes.tolist() == [0, 0, 1, 1]
+    assert cohort.persons.tolist() == [0, 0, 1, 1]
     assert cohort.participants["session"].nunique() == 2
 
 

@@ -81,7 +81,7 @@ def test_second_axis_of_an_array_has_the_sessions(
     for table, rows in ((TABLE, order), (None, range(6))):
         cohort = load_cohort("cohort.mat", table)
         assert_series_equal(cohort, [study.series[2 * row + k] for row in rows for k in (0, 1)])
-        assert cohort.participant_codes.tolist() == np.repeat(range(6), 2).tolist()
+        assert cohort.persons.tolist() == np.repeat(range(6), 2).tolist()
         assert cohort.participants["session"].tolist() == ["ses-1", "ses-2"] * 6
 
 
@@ -111,13 +111,13 @@ def test_stacks_of_the_same_people_are_sessions(
     np.save(data_directory / "mean_ts", np.mean(study.series, axis=0))
     cohort = load_cohort(data_directory, TABLE)
     assert_series_equal(cohort, study.series[:12])
-    assert cohort.participant_codes.tolist() == np.repeat(range(6), 2).tolist()
+    assert cohort.persons.tolist() == np.repeat(range(6), 2).tolist()
     assert cohort.participants["session"].tolist() == ["ses-closed", "ses-open"] * 6
     assert_series_equal(load_cohort(data_directory, TABLE, session="open"), study.series[1:12:2])
     long_table = TABLE.loc[TABLE.index.repeat(2)].assign(eyes=["closed", "open"] * 6)
     cohort = load_cohort(data_directory, long_table)
     assert_series_equal(cohort, study.series[:12])
-    assert cohort.participant_codes.tolist() == np.repeat(range(6), 2).tolist()
+    assert cohort.persons.tolist() == np.repeat(range(6), 2).tolist()
 
 
 def test_stacks_of_different_people_need_a_column_of_their_names(
@@ -131,7 +131,7 @@ def test_stacks_of_different_people_need_a_column_of_their_names(
         load_cohort(data_directory, TABLE)
     cohort = load_cohort(data_directory, TABLE.assign(group=["Patients", "Controls"] * 3))
     assert_series_equal(cohort, [study.series[index] for index in (0, 3, 1, 4, 2, 5)])
-    assert cohort.participant_codes is None
+    assert cohort.persons is None
 
 
 def test_stacks_with_distinct_ids_are_concatenated(study, data_directory, assert_series_equal):

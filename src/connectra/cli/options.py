@@ -79,8 +79,9 @@ def expand_options(command: Callable[..., None]) -> Callable[..., None]:
 def _convert_parameter(parameter: inspect.Parameter) -> inspect.Parameter:
     if (spec := get_option_spec(parameter)) is None:
         return parameter
+    flag = parameter.name.replace("_", "-")
     option = Option(
-        f"--{parameter.name.replace('_', '-')}",
+        f"--{flag}/--no-{flag}" if parameter.default is True else f"--{flag}",
         metavar=spec.metavar or None,
         help=spec.help,
         rich_help_panel=spec.panel,

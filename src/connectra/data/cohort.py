@@ -132,7 +132,7 @@ class Cohort:
         return self._scans.participants.iloc[self._selection.rows].reset_index(drop=True)
 
     @cached_property
-    def participant_codes(self) -> np.ndarray | None:
+    def persons(self) -> np.ndarray | None:
         """Each scan's participant, from IDs, file names and the table; None if none repeats."""
         scans = self._scans
         input_codes = encode_participants(
@@ -251,9 +251,9 @@ class Cohort:
                 f"{gap_count} of {len(self)} scans have gaps (censored volumes or boundaries "
                 "between runs), which are excluded from correlations and lags."
             )
-        if self.participant_codes is not None:
+        if self.persons is not None:
             notes.append(
-                f"The {len(self)} scans are of {self.participant_codes.max() + 1} participants; "
+                f"The {len(self)} scans are of {self.persons.max() + 1} participants; "
                 "by default, one participant's scans are grouped together."
             )
         if self.fixed_shrinkage is None and not self._uses_ledoit_wolf and self.shrinkage:

@@ -44,7 +44,7 @@ def resolve_groups(
     """
     if isinstance(groups, str) and groups.casefold() == NO_GROUPS:
         return None, []
-    codes = np.arange(len(cohort)) if cohort.participant_codes is None else cohort.participant_codes
+    codes = np.arange(len(cohort)) if cohort.persons is None else cohort.persons
     if groups is not None:
         return merge_labels(codes, _read_group_labels(cohort.participants, groups)), []
     notes = []

@@ -17,7 +17,7 @@ class SampleStructure:
 
     Attributes
     ----------
-    participant_codes : ndarray of int or None
+    persons : ndarray of int or None
         Participant codes from 0, or None if no participant is known to be repeated.
     groups : ndarray of int or None
         The codes of the independent units, from 0, or None if all scans are independent.
@@ -33,7 +33,7 @@ class SampleStructure:
         Sentences on the groups that were inferred.
     """
 
-    participant_codes: np.ndarray | None
+    persons: np.ndarray | None
     groups: np.ndarray | None
     sites: np.ndarray | None
     lengths: np.ndarray | None
@@ -44,7 +44,7 @@ class SampleStructure:
     def take_rows(self, rows: np.ndarray) -> Self:
         """Return the structure of the scans `rows`, with codes that start from 0 again."""
         arrays = {k: v[rows] for k, v in vars(self).items() if isinstance(v, np.ndarray)}
-        names = arrays.keys() & {"participant_codes", "groups"}
+        names = arrays.keys() & {"persons", "groups"}
         codes = {name: pd.factorize(arrays[name])[0] for name in names}
         return replace(self, **arrays | codes)
 
@@ -55,7 +55,7 @@ def resolve_structure(
     """Return the structure of `cohort`. `groups` is the option that `resolve_groups` describes."""
     codes, notes = resolve_groups(cohort, groups, site_columns.site)
     return SampleStructure(
-        participant_codes=cohort.participant_codes,
+        persons=cohort.persons,
         groups=codes,
         sites=site_columns.read_labels(cohort.participants),
         lengths=cohort.lengths,

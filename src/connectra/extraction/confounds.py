@@ -17,6 +17,13 @@ from connectra.io.tables.delimited import build_cell_table, read_rows
 _TEMPORAL_DIFFERENCE = re.compile("derivative|displacement|dvars|rmsd")
 
 
+def parse_confound_patterns(confounds: str) -> list[str]:
+    """Return the column names and ``*`` patterns in `confounds`, with ``motion`` expanded."""
+    aliases = {"motion": (*TRANSLATIONS, *ROTATIONS), "none": ()}
+    names = confounds.replace(",", " ").replace("+", " ").split()
+    return [column for name in names for column in aliases.get(name.lower(), (name,))]
+
+
 class ConfoundsTable:
     """The confounds of one image, with columns under fMRIPrep's current names.
 

@@ -7,7 +7,7 @@ import pandas as pd
 
 from connectra._utils.version import __version__
 from connectra.extraction.scans import BoldScan
-from connectra.extraction.settings import ExtractionSettings
+from connectra.options import ExtractionSettings
 from connectra.results.json_files import write_json
 from connectra.results.tsv import write_table
 

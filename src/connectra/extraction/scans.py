@@ -9,15 +9,14 @@ import numpy as np
 from connectra.data.exclusions import ExclusionCode
 from connectra.exceptions import InputError
 from connectra.extraction.cleaning import estimate_degrees_of_freedom
-from connectra.extraction.confounds import ConfoundsTable
+from connectra.extraction.confounds import ConfoundsTable, parse_confound_patterns
 from connectra.extraction.parcels import Grid
 from connectra.extraction.paths import find_brain_mask
-from connectra.extraction.settings import ExtractionSettings
 from connectra.io.discovery.sidecars import find_recorded_repetition_time
 from connectra.io.readers.motion import DISPLACEMENT
 from connectra.io.readers.nifti import open_image
 from connectra.io.readers.raw_scan import translate_read_errors
-from connectra.options import MAX_TR, MIN_TR
+from connectra.options import MAX_TR, MIN_TR, ExtractionSettings
 
 MAX_VOLUMES = 10_000
 MIN_DEGREES_OF_FREEDOM = 5
@@ -54,7 +53,8 @@ def read_scan(path: Path, settings: ExtractionSettings) -> BoldScan:
     volume_count = image.shape[3] if image.ndim == 4 else 1
     if not 1 < volume_count <= MAX_VOLUMES:
         raise InputError(f"{path} must have 2 to {MAX_VOLUMES:,} volumes, got {volume_count:,}.")
-    table = ConfoundsTable(path, volume_count, bool(settings.confound_patterns or settings.censor))
+    patterns = parse_confound_patterns(settings.confounds)
+    table = ConfoundsTable(path, volume_count, bool(patterns or settings.censor))
     dummy_scans = settings.dummy_scans
     if dummy_scans is None:
         dummy_scans = table.count_non_steady_volumes()
@@ -64,7 +64,7 @@ def read_scan(path: Path, settings: ExtractionSettings) -> BoldScan:
         displacement = table.select_columns([DISPLACEMENT], first_value=0)
         sample_mask = displacement.to_numpy()[:, 0] <= settings.censor
     is_filtered = bool(settings.high_pass or settings.low_pass)
-    confounds = table.select_columns(settings.confound_patterns)
+    confounds = table.select_columns(patterns)
     brain_mask = find_brain_mask(path)
     stats = [file.stat() for file in (path, brain_mask) if file]
     scan = BoldScan(

@@ -10,8 +10,8 @@ from connectra.data.exclusions import ExclusionCode
 from connectra.extraction.cleaning import build_cleaning_matrix
 from connectra.extraction.parcels import Grid, Parcels, resample_volume
 from connectra.extraction.scans import BoldScan, QualityError
-from connectra.extraction.settings import ExtractionSettings
 from connectra.io.readers.nifti import open_image, read_volumes
+from connectra.options import ExtractionSettings
 
 VOXELS_PER_BLOCK = 2048
 

@@ -109,17 +109,13 @@ def describe_sample(
         name = str(find_repetition_time_column(cohort.participants))
         levels = times.astype("category").cat.rename_categories("{:g} s".format)
         variables.setdefault(name.casefold(), levels.rename(name))
-    rows = (
-        []
-        if cohort.participant_codes is None
-        else list(_count_persons(cohort.participant_codes, group))
-    )
+    rows = [] if cohort.persons is None else list(_count_persons(cohort.persons, group))
     for values in variables.values():
-        association, units = Association(), cohort.participant_codes if groups is None else groups
+        association, units = Association(), cohort.persons if groups is None else groups
         is_unit = units is not None and is_factor(values) and values.nunique() == units.max() + 1
         if group is not None and values is not group and not is_unit:
             association = compute_balance(values, group, units)
-        summaries = _summarize_by_group(values, group, cohort.participant_codes)
+        summaries = _summarize_by_group(values, group, cohort.persons)
         rows += [row | association._asdict() for row in summaries]
     demographics = pd.DataFrame(rows, columns=_COLUMNS).astype(dict.fromkeys(_TEXT_COLUMNS, object))
     site = variables.get(str(nuisance["site"].name).casefold()) if "site" in nuisance else None

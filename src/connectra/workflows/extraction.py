@@ -1,6 +1,5 @@
 """The `extract` workflow: from normalised 4-D images to a directory of region time series."""
 
-import dataclasses
 import logging
 import re
 import time
@@ -10,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from msgspec import structs
 
 from connectra._utils.checkpoints import Arrays
 from connectra._utils.memory import require_memory
@@ -23,11 +23,11 @@ from connectra.extraction.derivatives import DESCRIPTION_FILE, write_description
 from connectra.extraction.parcels import AtlasImage, Parcels, get_cached_parcels
 from connectra.extraction.paths import build_series_path, derive_scan_names, find_images
 from connectra.extraction.scans import BoldScan, QualityError, read_scan
-from connectra.extraction.settings import ExtractionSettings
 from connectra.extraction.signals import estimate_memory, extract_region_signals
 from connectra.extraction.spaces import check_same_space
 from connectra.io.tables.atlases import find_label_table, read_atlas, resolve_atlas_image
 from connectra.io.tables.named_atlases import fetch_atlas, is_atlas_name
+from connectra.options import ExtractionSettings
 from connectra.results.output_directory import OutputDirectory
 from connectra.results.publication import check_path_conflicts
 from connectra.results.schema.auxiliary import ExtractionFindings, ExtractionOptions
@@ -165,7 +165,7 @@ def stage_series(
         ExtractionOptions(
             atlas=str(atlas_image.path),
             regions=None if regions is None else str(regions),
-            **dataclasses.asdict(settings),
+            **structs.asdict(settings),
         ),
         {
             "quality": quality,

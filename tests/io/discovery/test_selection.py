@@ -135,7 +135,7 @@ def test_field_that_replaces_a_session_label_is_a_session(
     for table in (pd.DataFrame({"participant_id": ids}), None):
         cohort = load_cohort(data_directory, table)
         assert_series_equal(cohort, study.series[:4])
-        assert cohort.participant_codes.tolist() == [0, 0, 1, 1]
+        assert cohort.persons.tolist() == [0, 0, 1, 1]
         assert cohort.participants["session"].tolist() == [f"ses-{x}" for x in labels] * 2
         for index, option in enumerate(("session", "task")):
             cohort = load_cohort(data_directory, table, **{option: labels[index]})
@@ -183,6 +183,6 @@ def test_column_of_the_paths_labels_joins_them(pattern, save_scans, study, asser
     save_scans([pattern.format(id=id, label=label) for id, label in table.to_numpy()], study.series)
     cohort = load_cohort("data", table)
     assert_series_equal(cohort, study.series[:4])
-    assert cohort.participant_codes.tolist() == [0, 1, 0, 1]
+    assert cohort.persons.tolist() == [0, 1, 0, 1]
     with pytest.raises(InputError, match=r"`task=(WM|MOTOR)`"):
         load_cohort("data", table[:2])

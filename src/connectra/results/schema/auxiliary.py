@@ -2,6 +2,8 @@
 
 from msgspec import Struct
 
+from connectra.options import ExtractionSettings
+
 
 class NoFindings(Struct, frozen=True):
     """The findings of a result whose tables and notes hold everything."""
@@ -13,24 +15,11 @@ class InspectionOptions(Struct, frozen=True, kw_only=True):
     motion: str | None
 
 
-class ExtractionOptions(Struct, frozen=True, kw_only=True):
+class ExtractionOptions(ExtractionSettings, frozen=True, kw_only=True):
     """The arguments of `extract` that determine its result."""
 
     atlas: str
     regions: str | None
-    smoothing: float
-    high_pass: float
-    low_pass: float
-    confounds: str
-    zscore: bool
-    max_translation: float
-    max_rotation: float
-    min_coverage: float
-    min_region_coverage: float
-    censor: float
-    dummy_scans: int | None
-    tr: float | None
-    assume_aligned: bool = False
 
 
 class ExtractionFindings(Struct, frozen=True, kw_only=True):

@@ -213,7 +213,7 @@ class RegressionRun:
     @property
     def units(self) -> np.ndarray | None:
         """The codes of the independent units in tests of balance; None if they are the scans."""
-        return self.sample.cohort.participant_codes if self.groups is None else self.groups
+        return self.sample.cohort.persons if self.groups is None else self.groups
 
     def _append_rows(self, **rows: pd.DataFrame) -> None:
         for name, table in rows.items():

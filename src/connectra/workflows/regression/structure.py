@@ -48,7 +48,7 @@ def screen_unused_columns(
             continue
         for term, values in variables.items():
             if (
-                p := compute_association(factor, values, structure.participant_codes).p
+                p := compute_association(factor, values, structure.persons).p
             ) <= SIGNIFICANCE_LEVEL:
                 imbalances.append(Imbalance("site", name, term, float(p)))
     return imbalances

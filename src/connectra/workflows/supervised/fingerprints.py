@@ -56,7 +56,7 @@ def build_fingerprint_tensors(
     """Return the tensors by which a model recognises the scans `rows` and their participants."""
     edges = compute_partial_edges(correlations, rows, MAX_SIGNATURE_REGIONS)
     moments = np.array([edges.mean(axis=0), edges.std(axis=0)])
-    persons = rows if structure.participant_codes is None else structure.participant_codes[rows]
+    persons = rows if structure.persons is None else structure.persons[rows]
     groups = persons if structure.groups is None else structure.groups[rows]
     if structure.sites is not None and len(set(groups)) <= len(set(structure.sites[rows])):
         groups = persons  # A new participant of a training site is not a relative.

@@ -93,7 +93,9 @@ def evaluate_models(
     ]
     dataset = Dataset(estimator, scans, sample.labels, confounds, model_names, nuisances)
     fit_time = perf_counter()
-    with Runner(**msgspec.structs.asdict(execution) | {"jobs": thread_count}) as runner:
+    with Runner(
+        thread_count, execution.scheduler, execution.checkpoints, execution.progress
+    ) as runner:
         outputs, final_model = fit_folds(dataset, folds, runner, batch_size)
     score_time = perf_counter()
     result = _build_result(task, sample, dataset, folds, outputs, final_model)
