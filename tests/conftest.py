@@ -1,8 +1,13 @@
 import gc
+import io
+from contextlib import redirect_stdout
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import settings
+
+from connectra.cli import run_command
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
@@ -34,3 +39,12 @@ def skip_figure_rendering(monkeypatch):
     panel = "connectra.reporting.plotting.panel.Panel"
     monkeypatch.setattr(f"{panel}.apply_layout", lambda *_, **__: None)
     monkeypatch.setattr(f"{panel}.save", lambda *_: b"<svg/>")
+
+
+@pytest.fixture(scope="session")
+def demo_run(tmp_path_factory):
+    """Run `connectra demo` once. Its tests belong to the xdist group "demo"."""
+    directory = tmp_path_factory.mktemp("demo_run") / "demo"
+    with redirect_stdout(io.StringIO()) as output:
+        assert run_command(["demo", "-o", str(directory)]) == 0
+    return SimpleNamespace(directory=directory, output=output.getvalue())

@@ -15,13 +15,6 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(bash|python)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
-@pytest.fixture(scope="module")
-def demo(tmp_path_factory):
-    directory = tmp_path_factory.mktemp("manual") / "demo"
-    assert run_command(["demo", "-o", str(directory)]) == 0
-    return directory
-
-
 def run_lines(code):
     for line in code.replace("\\\n", " ").splitlines():
         arguments = shlex.split(line, comments=True)
@@ -31,12 +24,14 @@ def run_lines(code):
             subprocess.run(["bash", "-c", line], check=True)
 
 
-@pytest.mark.xdist_group("manual")
+@pytest.mark.xdist_group("demo")
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=lambda page: page.name
 )
-def test_examples_run(page, demo, tmp_path, monkeypatch):
-    shutil.copytree(demo, tmp_path / "demo")
+def test_examples_run(page, demo_run, tmp_path, monkeypatch, request):
+    if page.name != "report.md":  # This page and the demo render the figures of the same cohort.
+        request.getfixturevalue("skip_figure_rendering")
+    shutil.copytree(demo_run.directory, tmp_path / "demo")
     monkeypatch.chdir(tmp_path)
     namespace = {}
     for language, code in BLOCK.findall(page.read_text()):

@@ -1,14 +1,14 @@
 import pandas as pd
+import pytest
 
 from connectra import load_result
 from connectra.cli import run_command
 from connectra.workflows.demo import AGE_REGIONS, COUPLED_REGIONS
 
 
-def test_demo_finds_planted_effects_and_saved_model_predicts(tmp_path, capsys):
-    demo = tmp_path / "demo"
-    assert run_command(["demo", "-o", str(demo)]) == 0
-    output = capsys.readouterr().out
+@pytest.mark.xdist_group("demo")
+def test_demo_finds_planted_effects_and_saved_model_predicts(demo_run, tmp_path, capsys):
+    demo, output = demo_run.directory, demo_run.output
     regression, classification = (load_result(demo / name) for name in ("regress", "classify"))
     assert regression.covariates.query("p < 0.05").term.tolist() == ["diagnosis", "age"]
     significant = regression.edges.query("p_fwer < 0.05")
