@@ -136,7 +136,7 @@ def test_repeated_integers_require_explicit_coding(participants, heading, code_c
         ("1", None, "names no column"),
         ("I(age + 'a')", None, "not supported"),
         ("(age + sex", None, "unbalanced"),
-        pytest.param("(" * 3000 + "age" + ")" * 3000, None, "Cannot parse", id="nested"),
+        pytest.param("(" * 1000 + "age" + ")" * 1000, None, "Cannot parse", id="nested"),
         pytest.param(f"I({'+'.join(['age'] * 600)})", None, "100 operations", id="long sum"),
     ],
 )

@@ -36,18 +36,21 @@ MEASURE_TEXT_SCRIPT = """svg => {
 
 
 @pytest.fixture(scope="module")
-def browser():
+def browser_context():
     executable = shutil.which("chromium")
     if not executable:
         pytest.skip("chromium is not installed")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=executable)
+        browser = playwright.chromium.launch(executable_path=executable, args=["--disable-gpu"])
+        context = browser.new_context()
+        context.new_page()  # Keeps the window open: creating one for each test is slow.
+        yield context
 
 
 @pytest.fixture
-def page(browser):
+def page(browser_context):
     """Yield a page, then check that it had no console message, error or external request."""
-    page, errors, requests = browser.new_page(), [], []
+    page, errors, requests = browser_context.new_page(), [], []
     page.on("console", lambda message: errors.append(message.text))
     page.on("pageerror", lambda error: errors.append(str(error)))
     page.on("request", lambda request: requests.append(request.url))

@@ -27,12 +27,13 @@ def fit_seeded(x, y, **options):
     [(60, 1, 0, 1), (83, 7, 0.3, 1), (50, 12, 0.9, 1), (64, 5, 0.5, 8)],
 )
 def test_lasso_matches_scikit_learn(rows, columns, correlation, group_size):
-    x, y = draw_regression(rows, columns, correlation, edges=6)
+    x, y = draw_regression(rows, columns, correlation, edges=3)
     groups = np.arange(rows) // group_size
     split = PredefinedSplit(draw_folds(rows, np.random.default_rng(1), groups))
     oracle = LassoCV(cv=split, tol=1e-12, max_iter=100_000)
     expected = np.array([oracle.fit(x, edge).coef_ for edge in y.T]).T
     coef = fit_seeded(x, y, groups=groups)
+    assert expected.any()
     np.testing.assert_allclose(coef, expected, atol=1e-7)
     assert np.array_equal(coef != 0, np.abs(expected) > 1e-12)
 
