@@ -189,7 +189,7 @@ def test_tasks_accept_arrays_as_cluster_workers_receive_them(cohort, method, mon
     ("name", "count"), [("flips", 9), ("flips", -1), ("flips", 10**12), ("bootstraps", 10**12)]
 )
 def test_unusable_resample_count_raises_input_error(cohort, name, count):
-    with pytest.raises(InputError, match=f"`{name}` is {count:,}") as error:
+    with pytest.raises(InputError, match=f"`{name}` .*(is|got) {count:,}") as error:
         regress(cohort, "age", **{name: count})
     assert error.value.parameters == (name,)
 
