@@ -93,7 +93,7 @@ def test_fit_many_matches_separate_fits(architecture, monkeypatch):
     batched = estimator.fit_many(x, y, folds, [1, 2, 3])
     for seed, (rows, model) in enumerate(zip(folds, batched, strict=True), 1):
         separate = estimator.set_params(random_state=seed).fit(x[rows], y[rows])
-        # Rounding can change which regions a few subjects keep.
+        # Rounding can change which regions are selected for a few scans.
         assert np.median(np.abs(model.decision_function(x) - separate.decision_function(x))) < 1e-3
         actual, expected = (
             np.concatenate(

@@ -31,7 +31,7 @@ class ModelOutput(NamedTuple):
 class Model(ABC):
     """A trained neural network with its input layout.
 
-    `arrays` holds every other fitted array by name, including ``calibration``.
+    `arrays` contains every other fitted array by name, including ``calibration``.
     """
 
     network: nn.Module
