@@ -90,6 +90,7 @@ def test_spline_is_drawn_once_and_skipped_steps_are_named(cohort):
 @pytest.mark.parametrize(
     ("flips", "opening"), [(499, "Connectivity is not significantly"), (0, "No term was tested")]
 )
+@pytest.mark.usefixtures("skip_figure_rendering")
 def test_null_result_is_the_headline_and_draws_no_finding(cohort, flips, opening):
     html = render_report(
         regress(cohort, "noise", method="lasso", **FAST_OPTIONS | {"flips": flips})

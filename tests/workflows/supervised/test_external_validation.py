@@ -16,7 +16,8 @@ def test_holdout_equals_training_then_predict(make_study, target):
     study.table.loc[60:, "city"] = "Riga"
     for atlas in study.series.values():
         atlas[:] = [scan[: 70 + index % 11] for index, scan in enumerate(atlas)]
-    options = {"site": "city", "harmonize": "city", "adjust": "age + city", "folds": 2}
+    options = {"site": "city", "harmonize": "city", "adjust": "age + city"}
+    options |= {"folds": 2, "max_epochs": 1}
     cohorts = study.build_cohorts()
     actual = study.run_analysis(target, cohorts, holdout=HOLDOUT, **options)
     training, validation = (

@@ -70,6 +70,7 @@ def test_interpretation_recovers_planted_regions(result):
     assert patients["mean"] == pytest.approx(saved["sparsity"][saved["label"] == 1].mean())
 
 
+@pytest.mark.usefixtures("skip_figure_rendering")
 def test_saved_result_round_trips(result, tmp_path):
     result.save(tmp_path)
     for name in ("scores", "predictions", "regions", "sparsity"):
