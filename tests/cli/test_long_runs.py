@@ -197,7 +197,7 @@ def test_full_disk_preserves_earlier_results(
     commands, reference_runs, tmp_path, capsys, name, size_limit
 ):
     resource = pytest.importorskip("resource")
-    arguments = [*commands[name], "--overwrite", "--jobs=1"]
+    arguments = [*commands[name], "--overwrite"]
     (tmp_path / "old.tsv").write_text("old")
     earlier = json.dumps({"format_version": 1, "kind": name, "files": ["old.tsv"]})
     (tmp_path / "run.json").write_text(earlier)
