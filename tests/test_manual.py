@@ -13,13 +13,21 @@ from connectra.cli import run_command
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(bash|python)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+# Used where an example omits the option. The demo runs regress with the default counts.
+FAST_OPTIONS = {
+    "regress": ["--permutations=19", "--bootstraps=10"],
+    "classify": ["--folds=2", "--max-epochs=2"],
+    "decode": ["--max-epochs=2"],
+}
 
 
 def run_lines(code):
     for line in code.replace("\\\n", " ").splitlines():
         arguments = shlex.split(line, comments=True)
         if arguments[:1] == ["connectra"]:  # In process, to avoid repeating the imports.
-            assert run_command(arguments[1:]) == 0, line
+            command, *options = arguments[1:]
+            # The last value of a repeated option applies, so the example's own values are used.
+            assert run_command([command, *FAST_OPTIONS.get(command, []), *options]) == 0, line
         else:
             subprocess.run(["bash", "-c", line], check=True)
 

@@ -21,7 +21,9 @@ pytestmark = pytest.mark.parametrize(
 )
 
 
-def test_stored_result_loads_and_renders_report(version, name, tmp_path):
+def test_stored_result_loads_and_renders_report(version, name, tmp_path, request):
+    if version == FORMAT_VERSION:  # Other tests render the figures of the current format.
+        request.getfixturevalue("skip_figure_rendering")
     directory = STORED / str(version) / name
     result = load_result(directory)
     for file in directory.rglob("*.tsv"):

@@ -134,6 +134,7 @@ def test_person_on_both_sides_of_holdout_raises(study):
         study.run_analysis("dx", holdout=HOLDOUT)
 
 
+@pytest.mark.usefixtures("skip_figure_rendering")
 def test_atlases_are_reported_and_matched_by_name(study, tmp_path):
     study.series["coarse"][5][:, 0] = 0
     result = study.run_analysis("dx", study.build_cohorts())
