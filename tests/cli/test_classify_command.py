@@ -72,7 +72,7 @@ def test_command_writes_tables_model_and_report(directory):
     out = directory / "out"
     predictions = pd.read_csv(out / "predictions.tsv", sep="\t")
     assert " ".join(predictions) == "participant_id model trial fold label probability"
-    assert len(predictions) == 5 * 24
+    assert len(predictions) == 6 * 24
     assert np.load(out / "connectivity.npz")["connectivity"].shape == (24, 6, 6)
     assert {file.name for file in (out / "model").iterdir()} == {"model.json", "model.safetensors"}
     assert (out / "report.html").is_file()
