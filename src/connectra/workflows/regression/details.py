@@ -20,7 +20,7 @@ from connectra.inference.weighting import compute_column_norms, compute_reciproc
 from connectra.results.schema.regression import Imbalance
 from connectra.workflows import demographics
 from connectra.workflows.demographics import compute_balance
-from connectra.workflows.regression.families import Effect, Family
+from connectra.workflows.regression.families import TestedEffect, Family
 from connectra.workflows.regression.harmonization import is_factor_in_span
 from connectra.workflows.regression.responses.base import Response
 from connectra.workflows.regression.sample import Sample
@@ -35,7 +35,7 @@ _SUBJECT_COLUMNS = (
 
 class _Finding(NamedTuple):
     p_fwer: float
-    effect: Effect
+    effect: TestedEffect
     family: str
     names: Sequence[str | None]
     edge_indices: np.ndarray
@@ -155,7 +155,9 @@ def _iter_findings(response: Response, family: Family, tests: ResponseTests) -> 
             yield _Finding(p, effect, spec.scan_key, names, indices)
 
 
-def _get_predictor(effect: Effect, sample: Sample) -> tuple[np.ndarray | None, np.ndarray | float]:
+def _get_predictor(
+    effect: TestedEffect, sample: Sample
+) -> tuple[np.ndarray | None, np.ndarray | float]:
     """Return each scan's level and value of the variable that `effect` varies; one is missing."""
     spec, participants = effect.contrast.spec, sample.cohort.participants
     if spec.kind == "slope":

@@ -17,7 +17,7 @@ from connectra.workflows.regression.contrasts import Contrast, build_contrasts
 MAX_PAIRWISE_LEVELS = 20
 
 
-class Effect(NamedTuple):
+class TestedEffect(NamedTuple):
     """A null hypothesis on the correlations, and the contrast whose size is reported for it."""
 
     spec: EffectSpec
@@ -33,15 +33,15 @@ class Family:
     ----------
     terms : dict of str to Hypothesis
         The rows of covariates.tsv.
-    columns : dict of str to Effect
+    columns : dict of str to TestedEffect
         The values of `term` in edges.tsv, in the order of `terms`. A curve's share one effect.
     """
 
     terms: dict[str, Hypothesis]
-    columns: dict[str, Effect]
+    columns: dict[str, TestedEffect]
 
     @property
-    def effects(self) -> list[Effect]:
+    def effects(self) -> list[TestedEffect]:
         """The distinct effects."""
         return [effect for name, effect in self.columns.items() if name == effect.spec.column]
 
@@ -77,10 +77,10 @@ def build_term_family(design: Design, participants: pd.DataFrame) -> Family:
             contrast, column = contrasts[index], design.columns[index]
             if contrast.spec.kind == "curve":
                 spec = EffectSpec(term, term, design.columns[indices[0]], contrast.spec)
-                columns[column] = Effect(spec, Hypothesis(tuple(indices)), contrast)
+                columns[column] = TestedEffect(spec, Hypothesis(tuple(indices)), contrast)
             else:
                 spec = EffectSpec(column, term, column, contrast.spec)
-                columns[column] = Effect(spec, Hypothesis((index,)), contrast)
+                columns[column] = TestedEffect(spec, Hypothesis((index,)), contrast)
     return Family({name: Hypothesis(tuple(term)) for name, term in design.terms.items()}, columns)
 
 
@@ -98,7 +98,7 @@ def build_pairwise_family(design: Design, factor: str) -> Family:
     for low, high in combinations(range(len(levels)), 2):
         name = f"{term}[{levels[high]} - {levels[low]}]"
         spec = ContrastSpec("levels", term, levels[low], levels[high])
-        effects[name] = Effect(
+        effects[name] = TestedEffect(
             EffectSpec(name, term, name, spec, is_pairwise=True),
             Hypothesis((indices[high - 1],), indices[low - 1] if low else None),
             Contrast(indices, level_values[[low, high]], spec),
