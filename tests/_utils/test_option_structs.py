@@ -23,7 +23,9 @@ def test_every_field_is_documented_keyword(function, struct, positional):
 
 
 def test_unknown_keyword_and_value_beyond_limit_raise():
-    with pytest.raises(TypeError, match="train_per_class"):
+    with pytest.raises(TypeError, match=r"decode\(\).*train_per_class"):
         decode(None, "age", train_per_class=5)
     with pytest.raises(InputError, match="`seed` must be at least 0, got -1"):
         decode(None, "age", seed=-1)
+    with pytest.raises(InputError, match="`permutations` must be an integer, got None"):
+        regress(None, "age", permutations=None)

@@ -4,6 +4,7 @@ import functools
 import inspect
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Any, TypeVar
 
 from msgspec import Struct
@@ -29,7 +30,11 @@ class OptionSpec:
     def check_value(self, name: str, value: Any) -> None:
         """Raise `InputError` if `value` of the option `name` is outside the limits."""
         low, high = self.minimum, self.maximum
-        if value is not None and low is not None and not low <= value <= (high or value):
+        if low is None:
+            return
+        if not isinstance(value, Integral):
+            raise InputError(f"`{name}` must be an integer, got {value!r}.", name)
+        if not low <= int(value) <= (high or int(value)):
             limits = f"from {low} to {high:,}" if high else f"at least {low}"
             raise InputError(f"`{name}` must be {limits}, got {value:,}.", name)
 
@@ -44,7 +49,7 @@ def check_limits(declaration: Callable[..., Any], values: Mapping[str, Any]) -> 
     """Check `values` against the options of `declaration`, which is a struct or a function."""
     parameters = inspect.signature(declaration).parameters
     for name, value in values.items():
-        if spec := get_option_spec(parameters[name]):
+        if (spec := get_option_spec(parameters[name])) and value is not parameters[name].default:
             spec.check_value(name, value)
 
 
@@ -81,7 +86,10 @@ def expand_structs(
 
     @functools.wraps(function)
     def call_function(*arguments: Any, **keywords: Any) -> ReturnT:
-        values = signature.bind(*arguments, **keywords).arguments
+        try:
+            values = signature.bind(*arguments, **keywords).arguments
+        except TypeError as error:
+            raise TypeError(f"{function.__name__}(): {error}") from None
         check_limits(call_function, values)
         for name, struct in structs.items():
             values[name] = struct(

@@ -20,7 +20,7 @@ MODELS = [
         "Sparse linear, all views",
         "#8c6d31",
         partial(_predict_views, "connectra.braingnn.sparse_linear:predict_sparse_linear"),
-        "the sparse and low-rank linear part of BrainGNN alone",
+        "a sparse and low-rank linear model of the views",
     ),
     ModelSpec(
         "kernel_ridge",

@@ -20,7 +20,7 @@ from connectra.inference.weighting import compute_column_norms, compute_reciproc
 from connectra.results.schema.regression import Imbalance
 from connectra.workflows import demographics
 from connectra.workflows.demographics import compute_balance
-from connectra.workflows.regression.families import TestedEffect, Family
+from connectra.workflows.regression.families import Family, TestedEffect
 from connectra.workflows.regression.harmonization import is_factor_in_span
 from connectra.workflows.regression.responses.base import Response
 from connectra.workflows.regression.sample import Sample
