@@ -55,7 +55,7 @@ def test_stored_model_reproduces_predictions(version, name):
         data = {"fine": data, "coarse": Cohort(list(series[..., :4]), participants=participants)}
     column = {"regress": "correlation", "decode": "predicted"}.get(name, "probability")
     actual = predict(directory / name, data).predictions[column]
-    # The views are rounded to float16, so predictions differ slightly between processors. The
-    # tolerance of a continuous target is in standard deviations.
-    unit = load_result(directory / name).findings.sd if name == "decode" else 1
-    np.testing.assert_allclose(actual, expected, rtol=1e-5, atol=1e-4 * unit)
+    # Processors differ in which way a view rounds to float16, so the tolerance of a continuous
+    # target is that format's relative precision, in standard deviations.
+    tolerance = 2**-11 * load_result(directory / name).findings.sd if name == "decode" else 1e-4
+    np.testing.assert_allclose(actual, expected, rtol=1e-5, atol=tolerance)

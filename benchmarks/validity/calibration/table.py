@@ -1,10 +1,8 @@
 """Measurement and storage of the table: one row per command, design and output column."""
 
-from contextlib import nullcontext
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import NamedTuple
-from unittest.mock import patch
 
 import pandas as pd
 from threadpoolctl import threadpool_limits
@@ -47,9 +45,7 @@ class Bounds(NamedTuple):
     high: float
 
 
-# Setting the thread limit anew in each call would take a quarter of the time.
 @threadpool_limits.wrap(1)
-@patch("connectra._utils.parallel.threadpool_limits", lambda *args, **kwargs: nullcontext())
 def measure_cells(command: str, design: str, indices: range, seed: int = SEED) -> pd.DataFrame:
     """Return the mean outcome of each output over the data sets with these `indices`."""
     measure_outcomes, outcomes = resolve_name(COMMANDS[command]), []

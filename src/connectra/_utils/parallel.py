@@ -1,5 +1,6 @@
 """Execution of independent work items on local threads or a Dask cluster, with checkpoints."""
 
+import functools
 import logging
 import sys
 from collections.abc import Callable, Generator, Iterable, Iterator
@@ -9,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import joblib
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from connectra._utils.checkpoints import Arrays, Checkpoints
 from connectra._utils.terminal import track_progress
@@ -130,5 +131,11 @@ def limit_native_threads() -> Iterator[None]:
         if torch := sys.modules.get("torch"):
             stack.callback(torch.set_num_threads, torch.get_num_threads())
             torch.set_num_threads(1)
-        stack.enter_context(threadpool_limits(1, user_api="blas"))
+        stack.enter_context(_find_thread_pools(len(sys.modules)).limit(limits=1, user_api="blas"))
         yield
+
+
+@functools.lru_cache(maxsize=1)
+def _find_thread_pools(module_count: int) -> ThreadpoolController:
+    """Scan the loaded native libraries. Only an import, which changes `module_count`, adds one."""
+    return ThreadpoolController()
