@@ -27,9 +27,8 @@ class ModelSpec:
     label, color : str
         Its name and its colour in the report.
     predict : callable or None
-        Fits the model to the training scans of a `FoldFeatures`, which computes each kind of
-        feature on first use, and returns its predictions for the test scans. It is None for the
-        headline model, which the workflow fits, explains and saves.
+        Fits the model to the training scans of a `FoldFeatures`, and returns its predictions for
+        the test scans. It is None for the headline model, which the workflow fits and saves.
     method : str
         A noun phrase for the methods paragraph.
     role : {"headline", "baseline", "nuisance"}
