@@ -9,7 +9,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 from connectra import InputError
 from connectra._utils.checkpoints import Checkpoints
 from connectra._utils.memory import get_memory_limit, require_memory
-from connectra._utils.parallel import FAILED, Runner
+from connectra._utils.parallel import FAILED, Runner, allow_threads, map_blocks
 from connectra._utils.random_streams import create_replicate_rng
 
 EXECUTED_ITEMS = []
@@ -169,3 +169,14 @@ def test_address_space_limit_is_honoured(monkeypatch):
     require_memory(4e8, "The fit", "")
     with pytest.raises(InputError, match=r"0\.6 GB of memory, but 0\.5 GB is available"):
         require_memory(6e8, "The fit", "")
+
+
+def test_blocks_use_threads_only_for_a_large_array_within_a_budget():
+    def collect_thread_ids(shape):
+        return set(map_blocks(lambda _: threading.get_ident(), [slice(0, 1), slice(1, 2)], shape))
+
+    assert collect_thread_ids((2**15, 2**15)) == {threading.get_ident()}
+    with allow_threads(2):
+        assert collect_thread_ids((2, 2)) == {threading.get_ident()}
+        arrivals = map_blocks(lambda _: BARRIER.wait(), [slice(0, 1), slice(1, 2)], (2**15, 2**15))
+    assert sorted(arrivals) == [0, 1]

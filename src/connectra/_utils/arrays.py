@@ -56,13 +56,16 @@ class LazyRows:
 
 
 def stack_rows(first: Rows, second: Rows) -> LazyRows:
-    """Return `first` followed by `second`, without a copy. Indices must be ascending."""
+    """Return `first` followed by `second`, without a copy."""
 
     def read_rows(rows: np.ndarray) -> np.ndarray:
-        split = np.searchsorted(rows, len(first))
-        if split == len(rows):
+        rows = np.arange(len(first) + len(second))[rows] if (rows < 0).any() else rows
+        is_second = rows >= len(first)
+        if not is_second.any():
             return first[rows]
-        return np.concatenate([first[rows[:split]], second[rows[split:] - len(first)]])
+        stacked = np.concatenate([first[rows[~is_second]], second[rows[is_second] - len(first)]])
+        positions = np.argsort(is_second, kind="stable").argsort()
+        return stacked if (np.diff(positions) > 0).all() else stacked[positions]
 
     return LazyRows((len(first) + len(second), *first.shape[1:]), read_rows)
 

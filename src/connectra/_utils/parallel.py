@@ -8,11 +8,12 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import ExitStack, closing, contextmanager
 from contextvars import ContextVar
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import joblib
 from threadpoolctl import ThreadpoolController
 
+from connectra._utils.arrays import is_large
 from connectra._utils.checkpoints import Arrays, Checkpoints
 from connectra._utils.terminal import track_progress
 from connectra.exceptions import InputError
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
+Result = TypeVar("Result")
 WorkFunction = Callable[[Any, Any], Arrays]
 FAILED = "failed"  # A result with this key is not checkpointed, so a restart retries the item.
 # The number of threads that the code on this thread may start, if a caller has set it.
@@ -132,10 +134,31 @@ def _pop_checkpointed_items(
         logger.info("%s: resuming, with %d of %d already done.", label, finished_count, item_count)
 
 
+def map_in_threads(
+    function: Callable[[Any], Result], items: Iterable[Any], jobs: int | None = None
+) -> list[Result]:
+    """Return the results in the order of `items`, or raise the first item's exception."""
+    items = list(items)
+    with limit_native_threads():
+        if len(items) < 2 or (thread_count := Runner(jobs).workers) == 1:
+            return list(map(function, items))
+        with ThreadPoolExecutor(thread_count) as pool:
+            return list(pool.map(function, items))
+
+
+def map_blocks(
+    function: Callable[[slice], Result], blocks: Iterable[slice], shape: tuple[int, ...]
+) -> list[Result]:
+    """Return `function` of each of `blocks`, on `THREAD_BUDGET` threads if `shape` is large."""
+    if not is_large(shape):
+        return list(map(function, blocks))
+    return map_in_threads(function, blocks, THREAD_BUDGET.get() or 1)
+
+
 @contextmanager
-def allow_threads(thread_count: int) -> Iterator[None]:
-    """Set `THREAD_BUDGET` to `thread_count`."""
-    token = THREAD_BUDGET.set(thread_count)
+def allow_threads(jobs: int | None) -> Iterator[None]:
+    """Set `THREAD_BUDGET` to `jobs`, or by default to the number of cores."""
+    token = THREAD_BUDGET.set(Runner(jobs).workers)
     try:
         yield
     finally:

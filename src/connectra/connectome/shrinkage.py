@@ -11,7 +11,7 @@ from typing import Self
 import numpy as np
 
 from connectra._utils.arrays import Rows, iter_row_slices
-from connectra._utils.threads import map_in_threads
+from connectra._utils.parallel import map_in_threads
 from connectra.connectome.estimation import REPAIRED_EIGENVALUE
 from connectra.exceptions import InputError
 

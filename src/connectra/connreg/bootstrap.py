@@ -6,8 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from connectra._utils.checkpoints import Arrays
-from connectra._utils.edge_blocks import map_blocks
-from connectra._utils.parallel import Runner
+from connectra._utils.parallel import Runner, map_blocks
 from connectra._utils.random_streams import create_replicate_rng
 from connectra.connreg.model import SparseFit, find_edge_pairs
 from connectra.connreg.problem import EdgeMatrix, ProjectedDesign, SignFlip, iter_edge_tiles

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from connectra._utils.arrays import iter_row_slices
-from connectra._utils.edge_blocks import map_blocks
+from connectra._utils.parallel import map_blocks
 from connectra.exceptions import InputError
 
 MIN_RESIDUAL_DOF = 8  # with fewer, residual scales are so imprecise that noise is selected

@@ -4,7 +4,7 @@ import threading
 
 import numpy as np
 
-from connectra._utils.threads import map_in_threads
+from connectra._utils.parallel import map_in_threads
 
 TILE_SIZE = 2000
 

@@ -10,8 +10,8 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from connectra._utils.arrays import ArraySpool, iter_released, iter_row_slices
+from connectra._utils.parallel import map_in_threads
 from connectra._utils.text import format_truncated_list
-from connectra._utils.threads import map_in_threads
 from connectra.data.confound_columns import drop_confound_columns
 from connectra.data.counters import drop_counter_columns
 from connectra.data.limits import check_scans

@@ -16,7 +16,7 @@ from connectra._utils.arrays import (
     iter_row_slices,
     release_pages,
 )
-from connectra._utils.threads import map_in_threads
+from connectra._utils.parallel import map_in_threads
 from connectra.connectome.estimation import (
     ROUNDING_TOLERANCE,
     compute_ledoit_wolf_intensity,

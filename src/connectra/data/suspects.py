@@ -14,7 +14,7 @@ import pandas as pd
 from scipy import linalg, special
 
 from connectra._utils.arrays import iter_row_slices
-from connectra._utils.threads import map_in_threads
+from connectra._utils.parallel import map_in_threads
 from connectra.data.cohort import Cohort
 from connectra.data.nuisance import (
     find_motion_columns,

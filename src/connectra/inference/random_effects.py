@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from connectra._utils.arrays import release_pages
-from connectra._utils.edge_blocks import map_blocks
+from connectra._utils.parallel import map_blocks
 from connectra.inference.basis import BasisFactory
 from connectra.inference.weighting import (
     Groups,

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from connectra._utils.arrays import allocate_array, map_rows, release_pages
-from connectra._utils.edge_blocks import map_blocks
+from connectra._utils.parallel import map_blocks
 from connectra.inference.basis import Basis, BasisFactory
 
 _BLOCK_ENTRIES = 2**21

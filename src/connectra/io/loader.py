@@ -8,7 +8,7 @@ from pathlib import Path
 import pandas as pd
 
 from connectra._utils.arrays import ArraySpool, iter_row_slices
-from connectra._utils.threads import map_in_threads
+from connectra._utils.parallel import map_in_threads
 from connectra._utils.validation import check_choice
 from connectra.data.cohort import Cohort
 from connectra.data.confound_columns import drop_confound_columns

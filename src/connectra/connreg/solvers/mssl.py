@@ -10,7 +10,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from connectra._utils.edge_blocks import map_blocks
+from connectra._utils.parallel import map_blocks
 from connectra.connreg.problem import EdgeMatrix, iter_edge_tiles
 from connectra.connreg.solvers.base import Precision, Solution, Solver
 from connectra.connreg.solvers.blocks import (

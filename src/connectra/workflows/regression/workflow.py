@@ -3,9 +3,8 @@
 import msgspec
 from msgspec.structs import asdict, replace
 
-from connectra._utils.edge_blocks import use_block_threads
 from connectra._utils.option_structs import expose_options
-from connectra._utils.parallel import Runner
+from connectra._utils.parallel import Runner, allow_threads
 from connectra.connreg.bootstrap import check_bootstrap_size
 from connectra.connreg.model import create_solver
 from connectra.connreg.problem import check_sample_size
@@ -68,7 +67,7 @@ def regress(
     check_sample_size(*sample.matrix.shape)
     if options.bootstraps:
         check_bootstrap_size(len(sample.matrix), sample.matrix.shape[1], groups)
-    with Runner(**asdict(execution)) as runner, use_block_threads(execution.jobs):
+    with Runner(**asdict(execution)) as runner, allow_threads(execution.jobs):
         local_fit_count = 1 if execution.scheduler else runner.workers
         checks.check_memory(sample, families, solver, options, local_fit_count)
         run = RegressionRun(sample, families, groups, options, solver, runner, notes=notes)
