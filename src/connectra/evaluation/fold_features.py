@@ -1,12 +1,13 @@
 """The inputs of the models in one fold."""
 
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from connectra._utils.arrays import Rows
+from connectra.data.repeats import subsample_indices
 from connectra.evaluation import kernels, primal
 from connectra.targets.base import Target
 from connectra.targets.continuous import ContinuousTarget
@@ -77,12 +78,12 @@ class FoldFeatures:
         # on which a Gaussian kernel depends.
         is_linear, training = self.confounds is not None, (self.y, self.inner, self.confounds)
         if self.is_exact:
-            learner = kernels.fit_linear_svm_path if is_linear else kernels.fit_svm_path
+            learner = partial(kernels.fit_svm_path, is_linear=is_linear)
             gram = self._get_gram(features)
             return kernels.compute_tuned_predictions(learner, self.target, gram, *training)
         feature_sets = [features]
         if not is_linear:
-            landmarks = features[primal.select_landmarks(np.arange(len(self.y)))]
+            landmarks = features[subsample_indices(len(self.y), primal.LANDMARK_COUNT)]
             gamma = 1 / max(landmarks.var(axis=0).sum(), 1e-12)
             feature_sets.append(primal.approximate_kernel(features, landmarks, gamma=gamma))
         loss, penalties = primal.SQUARED_HINGE_LOSS, 1 / kernels.SVM_COSTS

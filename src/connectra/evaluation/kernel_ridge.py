@@ -7,6 +7,7 @@ import torch
 
 from connectra._utils.arrays import LazyRows, Rows, join_columns, stack_rows
 from connectra._utils.random_streams import create_replicate_rng
+from connectra.data.repeats import subsample_indices
 from connectra.evaluation import primal
 from connectra.evaluation.kernels import compute_tuned_predictions, fit_ridge_path
 from connectra.evaluation.splits import INNER_FOLD_COUNT
@@ -46,7 +47,7 @@ def build_kernel_features(train: Views, test: Views) -> Rows:
         weight = 1 / (views[0]["tangent"][0].numel() * len(train.atlases))
         tangents.append(_read_scaled([v["tangent"] for v in views], weight))
     tangent = join_columns(tangents)
-    landmarks = tangent[primal.select_landmarks(np.arange(len(train)))]
+    landmarks = tangent[subsample_indices(len(train), primal.LANDMARK_COUNT)]
     square = {"kernel": "poly", "degree": 2, "coef0": 0, "gamma": QUADRATIC_WEIGHT**0.5}
     return join_columns([*parts, primal.approximate_kernel(tangent, landmarks, **square)])
 

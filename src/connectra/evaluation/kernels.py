@@ -6,6 +6,7 @@ cost here depends on the number of regions.
 
 from collections.abc import Callable
 from functools import partial
+from itertools import product
 
 import numpy as np
 from scipy.linalg import lapack
@@ -23,9 +24,10 @@ LOGISTIC_COSTS = np.logspace(-1, 3, 7)
 SVM_COSTS = np.logspace(-0.5, 1.5, 5)
 RIDGE_PENALTIES = np.logspace(-2, 2, 9)  # scikit-learn's alpha, at the same scale
 
-# Maps a Gram matrix (n_scans, n_scans), the training rows and one column of their response to the
-# decision values (n_candidates, n_scans) of each hyperparameter candidate, up to a constant each.
-Learner = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
+# Maps a Gram matrix (n_scans, n_scans), the training rows, one column of their response and a slice
+# of the hyperparameter candidates to their decision values (n_candidates, n_scans), up to offsets.
+Learner = Callable[[np.ndarray, np.ndarray, np.ndarray, slice], np.ndarray]
+_ALL = slice(None)
 # Maps r (m,) and b (m, 2) to the solution x of (I + diag(r) G diag(r)) x = b.
 _Solver = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
@@ -63,47 +65,55 @@ def compute_tuned_predictions(
     def fit_candidates(train: np.ndarray, test: np.ndarray, index: int | None) -> np.ndarray:
         rows = slice(len(y) if index is None else None)  # tuning reads no test scan
         columns = None if confounds is None else confounds[rows]
-        outputs = _compute_outputs(learner, response, gram[rows, rows], train, columns)
-        return outputs[:, test] if index is None else outputs[None, index, test]
+        part = _ALL if index is None else slice(index, index + 1)
+        return _compute_outputs(learner, response, gram[rows, rows], train, columns, part)[:, test]
 
     return predict_best_candidate(fit_candidates, target, y, inner, len(gram))
 
 
-def fit_logistic_path(gram: np.ndarray, train: np.ndarray, y: np.ndarray) -> np.ndarray:
+def fit_logistic_path(
+    gram: np.ndarray, train: np.ndarray, y: np.ndarray, candidates: slice = _ALL
+) -> np.ndarray:
     """Fit L2-penalised logistic regression at each of `LOGISTIC_COSTS`. See `Learner`."""
     train_gram = gram[np.ix_(train, train)]
     solver = _build_solver(train_gram)
     dual, logits, duals = np.zeros(len(y)), np.full(len(y), logit(y.mean())), []
-    for cost in LOGISTIC_COSTS:
+    for cost in LOGISTIC_COSTS[candidates]:
         dual, logits = _solve_logistic(train_gram, solver, cost, y, dual, logits)
         duals.append(dual)
     return np.array(duals) @ gram[train]
 
 
 def fit_ridge_path(
-    gram: np.ndarray, train: np.ndarray, y: np.ndarray, penalties: np.ndarray = RIDGE_PENALTIES
+    gram: np.ndarray,
+    train: np.ndarray,
+    y: np.ndarray,
+    candidates: slice = _ALL,
+    penalties: np.ndarray = RIDGE_PENALTIES,
 ) -> np.ndarray:
     """Fit ridge regression at each of `penalties` to centred features. See `Learner`."""
-    eigenvalues, eigenvectors = np.linalg.eigh(gram[np.ix_(train, train)])
-    coordinates = (y - y.mean()) @ eigenvectors / np.add.outer(penalties, eigenvalues)
-    return coordinates @ eigenvectors.T @ gram[train]
+    train_gram, centred = gram[np.ix_(train, train)], (y - y.mean())[:, None]
+    duals = [_solve_shifted(train_gram.copy(), shift, centred) for shift in penalties[candidates]]
+    return np.hstack(duals).T @ gram[train]
 
 
-def fit_linear_svm_path(gram: np.ndarray, train: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """Fit the linear SVM at each of `SVM_COSTS`. See `Learner`."""
-    train_gram, outputs = gram[np.ix_(train, train)], []
+def fit_svm_path(
+    gram: np.ndarray,
+    train: np.ndarray,
+    y: np.ndarray,
+    candidates: slice = _ALL,
+    is_linear: bool = False,
+) -> np.ndarray:
+    """Fit the linear SVM at each of `SVM_COSTS`, then the Gaussian SVM unless `is_linear`."""
+    kernels, squared_norms, outputs = [gram], np.diagonal(gram), []
+    if not is_linear:
+        kernels.append(np.exp(2 * gram - squared_norms[:, None] - squared_norms))
+    pairs = [(kernel[np.ix_(train, train)], kernel) for kernel in kernels]
     with config_context(assume_finite=True, skip_parameter_validation=True):
-        for cost in SVM_COSTS:
-            svm = SVC(C=cost, kernel="precomputed", random_state=0).fit(train_gram, y)
-            outputs.append(svm.dual_coef_[0] @ gram[train[svm.support_]])
+        for (train_kernel, kernel), cost in list(product(pairs, SVM_COSTS))[candidates]:
+            svm = SVC(C=cost, kernel="precomputed", random_state=0).fit(train_kernel, y.astype(int))
+            outputs.append(svm.dual_coef_[0] @ kernel[train[svm.support_]])
     return np.array(outputs)
-
-
-def fit_svm_path(gram: np.ndarray, train: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """Fit the linear SVM at each of `SVM_COSTS`, then the Gaussian SVM. See `Learner`."""
-    squared_norms = np.diagonal(gram)
-    gaussian = np.exp(2 * gram - squared_norms[:, None] - squared_norms)
-    return np.vstack([fit_linear_svm_path(kernel, train, y) for kernel in (gram, gaussian)])
 
 
 def _compute_outputs(
@@ -112,6 +122,7 @@ def _compute_outputs(
     gram: np.ndarray,
     train: np.ndarray,
     confounds: np.ndarray | None,
+    candidates: slice = _ALL,
 ) -> np.ndarray:
     """Return the outputs (n_candidates, n_scans, output_size) of models fitted to `train`."""
     train_confounds = None if confounds is None else confounds[train]
@@ -122,7 +133,7 @@ def _compute_outputs(
         gram = remove_confounds(gram, confounds, fit_confounds(gram[train], train_confounds)).T
     scale = np.diagonal(gram)[train].mean()
     gram = gram / scale if scale > 1e-12 * raw_scale else np.zeros_like(gram)
-    outputs = np.stack([learner(gram, train, column) for column in response[train].T], axis=-1)
+    outputs = np.stack([learner(gram, train, y, candidates) for y in response[train].T], axis=-1)
     return outputs - outputs[:, train].mean(axis=1, keepdims=True)
 
 

@@ -26,6 +26,7 @@ from connectra._utils.arrays import (
     release_pages,
 )
 from connectra.connectome.confounds import add_intercept, build_confound_solver
+from connectra.data.repeats import subsample_indices
 from connectra.evaluation.tuning import predict_best_candidate
 from connectra.targets.base import Target
 
@@ -199,15 +200,10 @@ class LinearProblem:
 
     def _estimate_components(self) -> tuple[np.ndarray, np.ndarray]:
         """Return the leading axes (rank, n_features), and their sums of squares, ascending."""
-        rows = select_landmarks(self._train)[::2]
+        rows = self._train[subsample_indices(len(self._train), LANDMARK_COUNT)[::2]]
         sample = self._scale * (self._features[rows] - self._design[rows] @ self._confound_coef)
         values, vectors = np.linalg.eigh((sample @ sample.T).astype(float))
         values, vectors = values[-_PRECONDITIONER_RANK:], vectors[:, -_PRECONDITIONER_RANK:]
         values = np.maximum(values, 1e-4 * values[-1] + 1e-12)
         axes = (vectors / np.sqrt(values)).T.astype(np.float32) @ sample
         return axes, values * len(self._train) / len(rows)
-
-
-def select_landmarks(rows: np.ndarray) -> np.ndarray:
-    """Return at most `LANDMARK_COUNT` evenly spaced entries of `rows`."""
-    return rows[np.linspace(0, len(rows) - 1, min(len(rows), LANDMARK_COUNT)).astype(int)]
