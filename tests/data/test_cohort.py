@@ -168,7 +168,7 @@ def test_invalid_volumes_raise(series, volumes, message):
         (lambda x: {"series": x, "participants": pd.DataFrame({"a": [1]})}, "20 scans but 1 rows"),
         (lambda x: {"series": [np.zeros((2, 5001))]}, "the limit is 5,000"),
         (lambda x: {"networks": x}, "80 x 5, so it is not a matrix"),
-        (lambda x: {"networks": x[:, 0]}, "triangle order"),
+        (lambda x: {"networks": x[:, 0]}, "only from files"),
     ],
 )
 def test_invalid_arguments_raise(series, build_arguments, message):

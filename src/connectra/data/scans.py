@@ -65,9 +65,13 @@ def convert_to_scan(item: Any, source: str) -> Scan:
             raise InputError(f"{source} is not a rectangular array of real numbers.") from error
         scan = Scan(values, names, source)
     if scan.values.ndim != 2 or min(scan.values.shape) < 2:
+        hint = (
+            " Vectors of edges are read only from files: save one row per scan, as with "
+            "pandas.DataFrame(vectors).to_csv(path, index=False), and pass the path to load_cohort."
+        )
         raise InputError(
             f"{scan.source} has the shape {scan.values.shape}. Each scan must be time x regions or "
-            "regions x regions; the triangle order of an edge vector is ambiguous."
+            f"regions x regions.{hint * (scan is not item and scan.values.squeeze().ndim == 1)}"
         )
     check_regions(scan.values.shape[1], scan.source)
     return scan

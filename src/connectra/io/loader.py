@@ -23,7 +23,9 @@ from connectra.io.discovery.file_names import ScanEntry
 from connectra.io.discovery.files import DataPaths, find_scan_files
 from connectra.io.discovery.selection import (
     parse_entity_filters,
+    pop_row_session,
     select_entries,
+    select_row_session,
     suggest_path_filter,
 )
 from connectra.io.orientation import ORIENTATIONS, orient_series
@@ -137,6 +139,7 @@ def load_cohort(
     entries, root = find_scan_files(data, list(map(Path, checksums)))
     filters = parse_entity_filters(select, atlas=atlas, task=task, ses=session, denoising=denoising)
     ids = [] if table is None else list_ids(table, id)
+    row_session = pop_row_session(entries, filters)
     entries = select_entries(entries, filters, kind, variable, ids, provenance.notes)
     if extraction_directory := sidecars.find_extraction_directory(root):
         provenance.exclusions += sidecars.read_extraction_exclusions(extraction_directory)
@@ -148,6 +151,7 @@ def load_cohort(
         entries, ids, row_count, kind or (edge_order and EDGES), variable, provenance
     )
     is_stack = len(entries) > file_count
+    entries = select_row_session(entries, row_session) if row_session else entries
     if needs_stack_join(entries):
         table, sessions = join_stacks(entries, table, id, provenance)
     else:

@@ -27,7 +27,7 @@ from connectra.io.tables.participants import describe_table, list_ids
 
 # These match the result of `normalize_heading`.
 SESSION_HEADINGS = ("sessionid", "session", "ses")
-VISIT_HEADINGS = (*SESSION_HEADINGS, "visit", "timepoint")
+VISIT_HEADINGS = (*SESSION_HEADINGS, "visit", "timepoint", "eventname")
 # These tools number their inputs by position, starting at the given value.
 _FIRST_NUMBERS = {"fsl": 0, "conn": 1, "gift": 1}
 
@@ -261,6 +261,7 @@ def _find_row_sessions(entries: list[ScanEntry], table: pd.DataFrame, id: str) -
     keys = set(map(normalize_session, labels))
     # Words such as pre and post identify a column under any heading, but 1 and 2 do not.
     are_distinctive = not table[id].is_unique and not are_numeric_keys(keys)
+    superset = None  # A column may have more sessions than were selected.
     for name, values in table.items():
         sessions = list(map(normalize_session, values))
         if normalize_heading(name) in VISIT_HEADINGS and keys.intersection(sessions):
@@ -273,7 +274,9 @@ def _find_row_sessions(entries: list[ScanEntry], table: pd.DataFrame, id: str) -
             return sessions
         if are_distinctive and keys == set(sessions):
             return sessions
-    return None
+        if are_distinctive and keys < set(sessions) and not table.duplicated([id, name]).any():
+            superset = superset or sessions
+    return superset
 
 
 def _match_sessions(

@@ -10,7 +10,7 @@ import pytest
 import rdata
 from scipy.io import savemat
 
-from connectra import InputError, load_cohort
+from connectra import Cohort, InputError, load_cohort
 from connectra.cli import run_command
 from connectra.data.limits import check_shape
 from connectra.io.readers import edge_text
@@ -85,7 +85,12 @@ def test_stored_diagonal_is_no_edge(data_directory, triangle, diagonal):
     else:
         matrices[:, range(8), range(8)] = diagonal
     np.save("edges", matrices[:, *triangle(8)])
-    assert_loads("edges.npy")
+    if diagonal == 0 or diagonal is np.nan:  # as ambiguous as in a square matrix
+        with pytest.raises(InputError, match=r"diagonal is zero or missing.*`kind=correlation`"):
+            load_cohort("edges.npy", TABLE)
+        assert_loads("edges.npy", kind="correlation")
+    else:
+        assert_loads("edges.npy")
 
 
 @pytest.mark.parametrize("scale", [1, np.outer(np.arange(1, 9), np.arange(1, 9))])
@@ -218,6 +223,105 @@ def test_tables_of_correlations_and_of_fisher_z_are_not_mixed(data_directory):
         load_cohort("both.npz", table)
     np.savez("a", fc=np.arctanh(vectors[:12]), ids=ids[:12])
     assert_loads(paths, matrices, table)
+
+
+PAIRS = [f"{NAMES[i]}|{NAMES[j]}" for i, j in zip(*ENTRIES["upper-by-row"], strict=True)]
+WEAK = simulate_correlations(0.1)
+
+
+@pytest.mark.parametrize("matrices", [MATRICES, WEAK])
+@pytest.mark.parametrize("labels", [PAIRS, range(28)])
+@pytest.mark.parametrize("measures", ["rz", "zr", "pr", "zp", "pzr"])
+def test_correlations_or_fisher_z_are_selected_among_measures(
+    data_directory, matrices, labels, measures
+):
+    r = matrices[:, *ENTRIES["upper-by-row"]]
+    values = {"r": r, "z": np.arctanh(r), "p": 1 - np.abs(r)}
+    vectors = np.stack([values[name] for name in measures], axis=2).reshape(12, -1)
+    headings = [f"{name}:{label}" for label in labels for name in measures]
+    build_frame(vectors, headings).to_csv("a.csv")
+    assert_loads("a.csv", matrices, edge_order="upper-by-row")
+
+
+def test_unlabelled_fisher_z_copies_are_dropped_and_other_sets_are_errors(data_directory):
+    r = MATRICES[:, *ENTRIES["upper-by-row"]]
+    for vectors in (np.hstack([r, np.arctanh(r)]), np.dstack([np.arctanh(r), r]).reshape(12, -1)):
+        np.save("a", vectors)
+        assert_loads("a.npy")
+    headings = [f"{pair}_{task}" for task in ("rest", "movie") for pair in PAIRS]
+    build_frame(np.hstack([r, r[::-1]]), headings).to_csv("a.csv")
+    with pytest.raises(InputError, match=r"several columns for each pair.*_rest"):
+        load_cohort("a.csv", TABLE)
+
+
+def test_labels_identify_small_fisher_z_values(data_directory):
+    z = np.arctanh(WEAK[:, *ENTRIES["upper-by-row"]])
+    assert np.abs(z).max() < 1
+    np.savez("a", fisherZ=z)
+    assert_loads("a.npz", WEAK, edge_order="upper-by-row")
+    build_frame(z, PAIRS).to_csv("fc_z.csv")
+    with pytest.raises(InputError, match=r"file name suggests.*`kind=fisher-z`"):
+        load_cohort("fc_z.csv", TABLE)
+    assert_loads("fc_z.csv", WEAK, kind="fisher-z")
+
+
+@pytest.mark.parametrize(
+    ("size", "step", "offset"),
+    [(8, 2, 1), (40, 60, 1), (8, 60, 0)],
+    ids=["half", "one", "diagonal"],
+)
+def test_correlations_between_fisher_z_vectors_are_an_error(data_directory, size, step, offset):
+    rng = np.random.default_rng(0)
+    series = rng.normal(size=(60, 60, size)) + rng.normal(size=(60, 60, 1))
+    series[..., 0] += 2 * series[..., 1]
+    matrices = np.array([np.corrcoef(scan.T) for scan in series])
+    entries, options = np.triu_indices(size, offset), {"edge_order": "upper-by-row", "table": None}
+    vectors = np.arctanh(matrices * (1 - np.eye(size)))[:, *entries]
+    np.save("a", vectors)
+    assert_loads("a.npy", matrices, **options)
+    vectors[1::step] = matrices[1::step, *entries]
+    np.save("a", vectors)
+    with pytest.raises(InputError, match="mixed with Fisher z"):
+        load_cohort("a.npy", edge_order="upper-by-row")
+
+
+@pytest.mark.parametrize("layout", ["series", "headless", "measures"])
+def test_file_per_scan_with_a_row_per_pair(data_directory, layout):
+    for name, r in zip(IDS, MATRICES[:, *ENTRIES["upper-by-row"]], strict=True):
+        rows = pd.DataFrame({"p": 1 - abs(r), "r": r}, PAIRS)
+        rows = rows if layout == "measures" else pd.Series(r, PAIRS)
+        rows.to_csv(f"data/{name}.csv", header=layout != "headless")
+    assert assert_loads("data").regions == NAMES
+
+
+def test_vectors_in_memory_get_a_remedy_that_works(data_directory):
+    vectors = [pd.Series(r, PAIRS) for r in MATRICES[:, *ENTRIES["upper-by-row"]]]
+    with pytest.raises(InputError, match=r"DataFrame\(vectors\).to_csv\(path, index=False\)"):
+        Cohort(networks=vectors)
+    pd.DataFrame(vectors).to_csv("a.csv", index=False)
+    assert_loads("a.csv")
+
+
+def test_last_column_of_text_ids_under_any_heading(data_directory):
+    names = [f"p{name}" for name in IDS]
+    frame = pd.DataFrame(MATRICES[:, *ENTRIES["lower-by-row"]], columns=NUMBERED).assign(name=names)
+    frame.iloc[::-1].to_csv("a.csv", index=False)
+    frame.iloc[::-1].to_parquet("a.parquet", index=False)
+    for path in ("a.csv", "a.parquet"):
+        assert_loads(path, table=TABLE.assign(participant_id=names))
+
+
+@pytest.mark.parametrize("heading", ["eventname", "wave"])
+@pytest.mark.parametrize("ids", [IDS[:6] * 2, IDS])
+def test_session_selects_rows_of_a_table_of_edges(data_directory, heading, ids):
+    events = ["baseline_year_1_arm_1"] * 6 + ["2_year_follow_up_y_arm_1"] * 6
+    table = pd.DataFrame({"participant_id": ids, heading: events})
+    vectors = pd.DataFrame(MATRICES[:, *ENTRIES["upper-by-row"]], columns=PAIRS)
+    pd.concat([table, vectors], axis=1).iloc[::-1].to_csv("a.csv", index=False)
+    cohort = assert_loads("a.csv", MATRICES[6:], table, session=events[-1])
+    assert set(cohort.participants[heading]) == {events[-1]}
+    with pytest.raises(InputError, match=r"'week_4'.*baselineyear1arm1"):
+        load_cohort("a.csv", table, session="week_4")
 
 
 def test_series_with_an_id_column_keeps_every_region(data_directory):

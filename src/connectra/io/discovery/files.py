@@ -6,6 +6,8 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
+import pandas as pd
+
 from connectra.data.limits import check_scans
 from connectra.exceptions import InputError
 from connectra.io.discovery.file_names import ScanEntry, expand_hdf5_file, parse_file_path
@@ -26,9 +28,12 @@ DataPaths = str | os.PathLike | Iterable[str | os.PathLike]
 
 def find_scan_files(data: DataPaths, table_paths: Sequence[Path]) -> tuple[list[ScanEntry], Path]:
     """Return the scan files in `data`, except `table_paths`, and their common directory."""
-    items = [data] if isinstance(data, str | os.PathLike) else list(data)
+    items = [data] if isinstance(data, str | os.PathLike | pd.DataFrame) else list(data)
     if not items or not all(isinstance(item, str | os.PathLike) for item in items):
-        raise InputError("load_cohort takes a directory, a glob or paths. Pass arrays to Cohort.")
+        raise InputError(
+            "load_cohort takes a directory, a glob or paths. Pass series or square matrices to "
+            "Cohort, and save vectors of edges to a file."
+        )
     all_paths = list(dict.fromkeys(path for item in items for path in _expand_path(item)))
     check_scans(len(all_paths), items[0])
     # A file that is named explicitly is kept, so that its reader reports the unsupported format.

@@ -17,6 +17,7 @@ from connectra.io.discovery.file_names import (
     parse_run_directories,
 )
 from connectra.io.discovery.session_labels import assign_session_labels
+from connectra.io.readers.edge_vectors import find_session_labels
 from connectra.io.readers.formats import FORMAT_SUFFIXES, get_format_suffix
 
 _ENTITY_PARAMETERS = ("atlas", "task", "denoising")
@@ -38,6 +39,27 @@ def parse_entity_filters(
         select = dict(pair.split("=", 1) for pair in pairs)
     filters = {**named_filters, **select}.items()
     return {ENTITY_SYNONYMS.get(k, k): str(value) for k, value in filters if value is not None}
+
+
+def pop_row_session(entries: list[ScanEntry], filters: dict[str, str]) -> str | None:
+    """Remove and return a session filter that no path matches, since the rows of a stack may."""
+    if "ses" in filters and not any("ses" in entry.entities for entry in entries):
+        try:
+            _apply_filter(entries, "ses", filters["ses"])
+        except InputError:
+            return filters.pop("ses")
+    return None
+
+
+def select_row_session(entries: list[ScanEntry], session: str) -> list[ScanEntry]:
+    """Return the scans of stacks that have one of the comma-separated labels in `session`."""
+    labels: dict[Path, list[str] | None] = {}
+    for entry in entries:
+        if entry.scan and entry.path not in labels:
+            labels[entry.path] = find_session_labels(entry.scan.vectors)
+        if entry.scan and (own_labels := labels[entry.path]):
+            entry.entities.setdefault("ses", own_labels[entry.scan.position])
+    return _apply_filter(entries, "ses", session)
 
 
 def select_entries(
@@ -162,7 +184,8 @@ def _apply_filter(entries: list[ScanEntry], key: str, values: str) -> list[ScanE
 
     def has_value(entry: ScanEntry, value: str) -> bool:
         if key in entry.entities:
-            return normalize_value(entry.entities[key]) == value
+            # BIDS labels have no punctuation, unlike those of a table.
+            return normalize_value(entry.entities[key]) in (value, re.sub(r"[_ .-]", "", value))
         # Without the entity, whole fields of the path can name the value. A number may be an ID.
         can_be_field = key == "atlas" or not value.isdecimal()
         run_number = r"\d?" if key == "task" and value.isalpha() else ""
@@ -188,7 +211,10 @@ def _apply_filter(entries: list[ScanEntry], key: str, values: str) -> list[ScanE
             if not any(key in entry.entities for entry in entries):
                 examples = [f"{entry.directory}/{entry.path.name}".strip("/") for entry in entries]
                 problem = f"It must be a field of the paths: {format_truncated_list(examples)}."
-            raise InputError(f"No file has the {key} '{value}'. {problem}")
+                problem += " To select by a column of the table, set `where`." * (key == "ses")
+            raise InputError(
+                f"No file has the {key} '{value}'. {problem}", *["where"] * (key == "ses")
+            )
         selected.update(matches)
     return [entry for entry in entries if entry in selected]
 

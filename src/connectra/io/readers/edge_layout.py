@@ -1,7 +1,7 @@
 """Inference of the position in the matrix, and the kind, of the values of edge vectors."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -17,7 +17,7 @@ ORDER_HINT = (
 )
 # nilearn's sym_matrix_to_vec divides the diagonal by this.
 _NILEARN_SCALE = math.sqrt(2)
-_MAX_ROUNDING_DEFICIT = 0.02
+MAX_ROUNDING_DEFICIT = 0.02
 _MIN_DEFICIT_RATIO = 3
 
 
@@ -106,7 +106,7 @@ def list_plausible_layouts(
         return layouts
     for scale in (1.0, _NILEARN_SCALE):
         covariances = [EdgeLayout(c, kind, order, scale) for order, c in with_diagonal.items()]
-        covariances = [c for c in covariances if c.measure_deficit(sample) < _MAX_ROUNDING_DEFICIT]
+        covariances = [c for c in covariances if c.measure_deficit(sample) < MAX_ROUNDING_DEFICIT]
         if covariances:
             return covariances
     return layouts
@@ -147,23 +147,9 @@ def select_layout(
     )
 
 
-def check_not_fisher_z(layout: EdgeLayout, sample: np.ndarray, source: str) -> None:
-    """Raise `InputError` if apparent correlations are semidefinite only as Fisher z values."""
-    is_rounded = np.allclose(sample, sample.round(2), rtol=0, atol=1e-6, equal_nan=True)
-    if layout.kind != "correlation" or is_rounded:
-        return
-    deficit = layout.measure_deficit(sample)
-    if (
-        deficit
-        > _MAX_ROUNDING_DEFICIT
-        > 10 * replace(layout, kind="fisher-z").measure_deficit(sample)
-    ):
-        raise InputError(
-            f"{source} and the other vectors are within [-1, 1], but are indefinite as "
-            "correlations and valid as their arctanh. Set `kind=fisher-z`, or `kind=correlation` "
-            "for means of Fisher z values that were converted back.",
-            "kind",
-        )
+def is_unit_diagonal(diagonal: np.ndarray) -> np.ndarray:
+    """Return a mask of the entries of `diagonal` that are 1, or nilearn's scaled 1."""
+    return np.isclose(diagonal[..., None], (1, 1 / _NILEARN_SCALE), atol=0.004).any(axis=-1)
 
 
 def _index_triangle(value_count: int, order: str, has_diagonal: bool) -> np.ndarray:
@@ -178,7 +164,6 @@ def _index_triangle(value_count: int, order: str, has_diagonal: bool) -> np.ndar
 
 def _is_placeholder_diagonal(diagonal: np.ndarray, sample: np.ndarray) -> bool:
     """Return whether `diagonal` has only values that stand for a correlation of one."""
-    is_one = np.isclose(diagonal[..., None], (1, 1 / _NILEARN_SCALE), atol=0.004).any(axis=-1)
     is_blank = ~np.isfinite(diagonal) | (np.abs(diagonal) < 1e-12)
     # The arctanh of a rounded 1 is finite. Unlike variances, it is far above all other values.
     is_large = (diagonal > MAX_FISHER_Z) & (diagonal < 19)
@@ -186,7 +171,7 @@ def _is_placeholder_diagonal(diagonal: np.ndarray, sample: np.ndarray) -> bool:
         2 * len(np.unique(diagonal[is_large])) > is_large.sum()
     ):
         is_large[:] = False
-    return bool((is_one | is_blank | is_large).all())
+    return bool((is_unit_diagonal(diagonal) | is_blank | is_large).all())
 
 
 def _select_semidefinite(layouts: list[EdgeLayout], sample: np.ndarray) -> list[EdgeLayout]:
@@ -194,6 +179,6 @@ def _select_semidefinite(layouts: list[EdgeLayout], sample: np.ndarray) -> list[
     if layouts and np.array_equal(layouts[0].columns, layouts[1].columns):  # three regions
         layouts = layouts[:1]
     deficits = [layout.measure_deficit(sample) for layout in layouts]
-    limit = _MIN_DEFICIT_RATIO * min(deficits, default=0) + _MAX_ROUNDING_DEFICIT
+    limit = _MIN_DEFICIT_RATIO * min(deficits, default=0) + MAX_ROUNDING_DEFICIT
     is_valid = min(deficits, default=0) <= -MIN_ACCEPTED_EIGENVALUE
     return [layout for layout, d in zip(layouts, deficits, strict=True) if is_valid and d <= limit]

@@ -9,17 +9,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from connectra._utils.arrays import ArraySpool, iter_released
-from connectra.connectome.estimation import ROUNDING_TOLERANCE
 from connectra.data.limits import check_regions, check_scans, is_triangular_number
 from connectra.data.matrices import KINDS, MAX_FISHER_Z, is_matrix
 from connectra.data.quality_control import MIN_VOLUMES
 from connectra.exceptions import InputError
-from connectra.io.readers.edge_layout import (
-    check_not_fisher_z,
-    list_plausible_layouts,
-    select_layout,
-)
-from connectra.io.readers.edge_names import NamedEdges, parse_edge_names
+from connectra.io.readers.edge_kinds import check_one_kind, resolve_kind
+from connectra.io.readers.edge_layout import list_plausible_layouts, select_layout
+from connectra.io.readers.edge_names import NamedEdges, parse_edge_names, select_measure
 from connectra.io.readers.raw_scan import RawScan
 from connectra.io.readers.variables import is_id_name, is_region_variable
 
@@ -29,7 +25,6 @@ _SAMPLE_SIZE = 100
 _VISIT_HEADING = re.compile(r"(?i)(ses|session|visit|event|timepoint|wave)_?(id|name)?")
 # Denoised series have no mean. Edges have means of this fraction of their deviation or more.
 _MIN_MEAN_RATIO = 0.4
-_MAX_MIXED_KIND_P = 0.001
 
 Labels = Mapping[str, tuple[str, ...]]
 
@@ -46,8 +41,12 @@ def find_edge_columns(headings: Sequence[str], source: object) -> np.ndarray | N
     if edges := parse_edge_names(headings, source):
         return np.unique(edges.columns[edges.columns >= 0])
     patterns = [re.sub(r"\d+", "#", heading) for heading in headings]
-    pattern, count = Counter(patterns).most_common(1)[0]
-    if "#" not in pattern or not is_triangular_number(count) or 2 * count < len(headings):
+    counts = Counter(patterns)
+    count = max(counts.values())
+    measures = [pattern for pattern in counts if counts[pattern] == count]
+    pattern = select_measure(measures) or ""
+    is_majority = 2 * count * len(measures) >= len(headings)
+    if "#" not in pattern or not is_triangular_number(count) or not is_majority:
         return None
     numbers = {
         index: [*map(int, re.findall(r"\d+", heading))]
@@ -67,14 +66,20 @@ def has_row_ids(vectors: Labels) -> bool:
     )
 
 
-def has_text_ids(columns: Sequence[Sequence]) -> bool:
-    """Return whether a table has more columns of text than a series, and one is all distinct."""
-    texts = [
-        cells
-        for cells in columns
+def has_text_ids(columns: Mapping[int, Sequence]) -> bool:
+    """Return whether a column of text is all distinct, and one is not first, unlike in a series."""
+    texts = {
+        index: cells
+        for index, cells in columns.items()
         if isinstance(cells[0], str) and re.search(r"[^\d.,+-]", cells[0])
-    ]
-    return len(texts) > 1 and any(len(set(cells)) == len(cells) for cells in texts)
+    }
+    return max(texts, default=0) > 0 and any(len(set(c)) == len(c) for c in texts.values())
+
+
+def find_session_labels(vectors: Labels) -> list[str] | None:
+    """Return each row's session, without punctuation, if a heading of `vectors` denotes one."""
+    visits = next((v for name, v in vectors.items() if _VISIT_HEADING.fullmatch(name)), None)
+    return [re.sub(r"^ses-|[\W_]", "", cell) for cell in visits] if visits else None
 
 
 def split_edge_table(
@@ -91,7 +96,7 @@ def split_edge_table(
     if len(scan.values) != scan.values.shape[1] == table_row_count:
         tables.reverse()
     for table in [table for table in tables if table.values.shape[1] > 1]:
-        table = _select_edge_columns(table, labels)
+        table = _select_edge_columns(_drop_fisher_z_copies(table), labels)
         named_edges = parse_edge_names(table.names or (), scan.source)
         if named_edges or _has_edge_rows(table, kind, table_row_count):
             return _split_rows(table, named_edges, labels)
@@ -131,17 +136,18 @@ def expand_edge_vectors(
             "atlas",
         )
     vectors = [scan for group in groups.values() for scan in group]
-    peaks = list(map(_find_peak, iter_released(scan.values for scan in vectors)))
-    peak = max(peaks)
-    if kind is None:
-        _check_one_kind(vectors, peaks)
+    peaks = np.array(list(map(_find_peak, iter_released(scan.values for scan in vectors))))
+    peak, layouts = peaks.max(), []
     for group in groups.values():
         named = group[0].named_edges
         sample = _sample_vectors([scan.values[0] for scan in group])
-        layouts = list_plausible_layouts(sample, peak, kind, named and named.columns)
-        layout = select_layout(layouts, edge_order, peak, group[0].source)
-        if kind is None:
-            check_not_fisher_z(layout, sample, group[0].source)
+        candidates = list_plausible_layouts(sample, peak, kind, named and named.columns)
+        layout = select_layout(candidates, edge_order, peak, group[0].source)
+        layouts.append(layout if kind else resolve_kind(layout, group, sample))
+    if kind is None:
+        pairs = zip(layouts, groups.values(), strict=True)
+        check_one_kind([layout for layout, group in pairs for _ in group], vectors, peaks)
+    for layout, group in zip(layouts, groups.values(), strict=True):
         spool = ArraySpool(len(group) * layout.columns.size * group[0].values.itemsize)
         for scan, vector in zip(group, iter_released(s.values for s in group), strict=True):
             scan.values, scan.kind = spool.append(layout.build_matrix(vector[0])), layout.kind
@@ -153,26 +159,6 @@ def expand_edge_vectors(
         notes.append("No edge exceeds 1. If they are Fisher z values, set the kind option.")
 
 
-def _check_one_kind(scans: Sequence[EdgeScan], peaks: Sequence[float]) -> None:
-    """Raise `InputError` if too many consecutive vectors lack a value above 1 to be Fisher z."""
-    from scipy.stats import hypergeom
-
-    unbounded = np.flatnonzero(np.array(peaks) > 1 + ROUNDING_TOLERANCE)
-    starts = np.r_[0, unbounded + 1]
-    lengths = np.r_[unbounded, len(scans)] - starts
-    start, length = starts[lengths.argmax()], lengths.max()
-    # A bound on the probability of so long a run, if the vectors were in random order.
-    probability = len(starts) * hypergeom.pmf(0, len(scans), len(unbounded), length)
-    if probability < _MAX_MIXED_KIND_P:
-        raise InputError(
-            f"No edge exceeds 1 in {scans[start].source} and the next {length - 1:,} vectors, as "
-            f"for correlations, but edges in {scans[unbounded[0]].source} do, as for Fisher z "
-            "values. Convert the vectors to one kind, or set `kind=fisher-z` if all contain Fisher "
-            "z values.",
-            "kind",
-        )
-
-
 def _find_peak(values: np.ndarray) -> float:
     return float(np.abs(values).max(initial=0, where=np.isfinite(values)))
 
@@ -181,6 +167,23 @@ def _sample_vectors(vectors: Sequence[np.ndarray] | np.ndarray) -> np.ndarray:
     """Return evenly spaced vectors, fewer if they are long, since each is then strong evidence."""
     count = min(_SAMPLE_SIZE, max(5, 2**18 // len(vectors[0])))
     return np.array(vectors[:: math.ceil(len(vectors) / count)], dtype=np.float64)
+
+
+def _drop_fisher_z_copies(table: RawScan) -> RawScan:
+    """Return `table` without the columns that are the arctanh of adjacent ones, or of one half."""
+    width = table.values.shape[1]
+    columns = np.arange(width % 2, width)  # An odd first column may be the IDs.
+    if not is_triangular_number(width // 2):
+        return table
+    sample = _sample_vectors(table.values)
+    for halves in (columns.reshape(-1, 2).T, columns.reshape(2, -1)):
+        for r, z in (halves, halves[::-1]):
+            is_copy = np.isclose(np.tanh(sample[:, z]), sample[:, r], 0, 0.011, equal_nan=True)
+            if is_copy.all() and (np.abs(sample[:, z] - sample[:, r]) > 0.011).any():
+                kept = np.setdiff1d(np.arange(width), z)
+                names = table.names and tuple(table.names[index] for index in kept)
+                return replace(table, values=table.values[:, kept], names=names)
+    return table
 
 
 def _select_edge_columns(table: RawScan, labels: Labels) -> RawScan:
@@ -201,7 +204,7 @@ def _select_edge_columns(table: RawScan, labels: Labels) -> RawScan:
         is_slice = (np.diff(columns) == 1).all()  # which needs no copy
         values = values[:, slice(columns[0], columns[-1] + 1) if is_slice else columns]
         names = names and tuple(names[index] for index in columns)
-    return RawScan(values, names, table.source, vectors=vectors)
+    return RawScan(values, names, table.source, vectors=vectors, value_label=table.value_label)
 
 
 def _has_edge_rows(table: RawScan, kind: str | None, table_row_count: int | None) -> bool:
@@ -232,12 +235,15 @@ def _split_rows(table: RawScan, named_edges: NamedEdges | None, labels: Labels) 
     names = (v for k, v in labels.items() if is_region_variable(k) and len(v) in (size - 1, size))
     regions = named_edges.regions if named_edges else next(names, None)
     regions = None if regions in vectors.values() and not named_edges else regions
+    stems = {re.sub(r"\d", "", name) for name in table.names or ()}
+    heading = named_edges.affix if named_edges else stems.pop() if len(stems) == 1 else ""
     scans: list[RawScan] = []
     for i in range(count):
         name = f"row {i + 1} of {source}" if count > 1 else source
         scan = EdgeScan(table.values[i : i + 1], regions, name, id=ids[i] if ids else None)
         scan.position, scan.position_count, scan.named_edges = i, count, named_edges
         scan.vectors = vectors if ids in (None, *vectors.values()) else {}
+        scan.value_label = f"{table.value_label} {heading}"
         scans.append(scan)
     return scans
 
@@ -251,8 +257,6 @@ def _find_ids(vectors: Labels) -> tuple[str, ...] | None:
     if not candidates:
         return None
     ids = candidates[0]
-    visits = [cells for name, cells in vectors.items() if _VISIT_HEADING.fullmatch(name)]
-    if len(set(ids)) == len(ids) or not visits:
+    if len(set(ids)) == len(ids) or not (sessions := find_session_labels(vectors)):
         return ids
-    sessions = (re.sub(r"^ses-|[\W_]", "", cell) for cell in visits[0])
     return tuple(f"{name}_ses-{session}" for name, session in zip(ids, sessions, strict=True))

@@ -89,6 +89,7 @@ def read_scans(
     elif all(1 in scan.values.shape for scan in scans):
         scans = list(map(convert_to_edge_scan, scans))
     for scan in iter_scans(scans):
+        scan.file_stem = path.name[: -len(suffix)]
         if len(scan.values) > 1:
             check_not_long_format(scan)
             drop_counter_columns(scan)
@@ -123,6 +124,8 @@ def _read_text_scan(path: Path, suffix: str, may_be_stack: bool) -> RawScan:
     if may_be_stack and (scan := edge_text.read_large_edge_table(path)):
         return scan
     lines = read_text(path).split("\n")
+    if scan := edge_text.parse_edge_list(lines, path):
+        return scan
     may_be_edges = may_be_stack or len(lines) < edge_text.HEAD_LINE_COUNT
     return (may_be_edges and edge_text.parse_edge_table(lines, path)) or parse_text(lines, path)
 

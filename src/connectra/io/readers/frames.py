@@ -68,7 +68,7 @@ def convert_frame(frame: pd.DataFrame, source: str) -> RawScan:
     is_value = [dtype.kind in "fiu" for dtype in frame.dtypes]
     edges = find_edge_columns(headings, source)
     ids = {h: tuple(frame.iloc[:, k]) for k, h in enumerate(headings) if is_id_name(h)}
-    texts = [frame.iloc[:, k].tolist() for k, flag in enumerate(is_value) if not flag]
+    texts = {k: frame.iloc[:, k].tolist() for k, flag in enumerate(is_value) if not flag}
     is_edge_table = edges is not None and all(is_value[index] for index in edges)
     if is_edge_table := is_edge_table and bool(
         has_row_ids(ids) or has_text_ids(texts) or parse_edge_names(headings, source)

@@ -33,6 +33,8 @@ class RawScan(Scan):
         The scan's number along the second axis of a cell array, or "" if there is none.
     vectors : dict of str to tuple of str
         The file's variables that have one label per position.
+    value_label, file_stem : str
+        The heading or variable name that describes a vector of edges, and its file's name.
     """
 
     row_labels: tuple[str, ...] | None = None
@@ -44,6 +46,8 @@ class RawScan(Scan):
     position_count: int = 1
     condition: str = ""
     vectors: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    value_label: str = ""
+    file_stem: str = ""
 
     def swap_axes(self) -> None:
         """Swap the axes and their labels in place, so that the columns are the regions."""

@@ -36,10 +36,12 @@ def extract_scans(
         for scan, name in zip(scans, arrays, strict=True):
             scan.source, scan.id = f"'{name}' in {path}", name if has_ids else None
     else:
-        data = arrays[select_variable(arrays, path, variable)]
-        count = count_ids(variables) or table_row_count
+        name = select_variable(arrays, path, variable)
+        data, count = arrays[name], count_ids(variables) or table_row_count
         cells = data if isinstance(data, list) else _split_stack(data, path, count)
         scans = _convert_grid(cell_arrays.build_cell_grid(cells, count), path)
+        for scan in scans:
+            scan.value_label = name
     assign_labels(scans, variables, path)
     return scans
 
