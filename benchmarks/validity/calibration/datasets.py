@@ -36,6 +36,8 @@ class Dataset:
     imbalanced : tuple of str
         The columns that are associated with a tested one, so that their test of balance has no
         true null hypothesis.
+    overrides : dict of str to int
+        Values that replace constants, by dotted name, while `regress` is measured.
     """
 
     cohort: Cohort
@@ -46,6 +48,7 @@ class Dataset:
     pairwise: str | None = None
     effects: dict[str, np.ndarray] = field(default_factory=dict)
     imbalanced: tuple[str, ...] = ()
+    overrides: dict[str, int] = field(default_factory=dict)
     design_name: str = ""
 
     @property

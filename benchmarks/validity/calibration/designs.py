@@ -17,6 +17,13 @@ from benchmarks.validity.calibration.datasets import (
 from connectra import Cohort
 
 DESIGNS: dict[str, Callable[..., Dataset]] = {}
+LARGE_COHORT = {"connectra._utils.arrays.MIN_LARGE_ENTRY_COUNT": 0}
+TWO_COSETS = {"benchmarks.validity.calibration.regress.FLIP_COUNT": 1039}
+# The rank is a fifth of the scans, as it is at 2,560 scans, so that most components are omitted.
+LOW_RANK_WHITENER = {
+    "connectra.inference.scores._MAX_EXACT_WHITENER_SIZE": 0,
+    "connectra.inference.scores._WHITENER_RANK": 32,
+}
 
 
 def register_design(name: str, default_region_count: int = REGION_COUNT, **parameters):
@@ -230,6 +237,23 @@ def draw_families(sampler):
     columns = {"label": label > 0, "score": score, "person": person, "family": family}
     residuals += 0.5 * sampler.draw_residuals(120)
     return sampler.build_dataset(residuals, columns, groups="family")
+
+
+@register_design("coset_flips", overrides=TWO_COSETS)
+@register_design("low_rank_whitener", 20, overrides=LOW_RANK_WHITENER)
+def draw_families_in_sites(sampler, overrides, scan_count=160):
+    """Families of unequal sizes within six sites, analysed by the methods for large cohorts."""
+    rng, family_count = sampler.rng, scan_count // 3
+    family = np.sort(rng.integers(family_count, size=scan_count))
+    site = rng.integers(6, size=family_count)[family]
+    residuals = sampler.draw_residuals(scan_count)
+    residuals += 0.7 * sampler.draw_residuals(family_count)[family]
+    residuals = residuals * rng.uniform(0.7, 1.4, 6)[site, None] + sampler.draw_residuals(6)[site]
+    label, score = rng.normal(size=(2, scan_count)) + rng.normal(size=(2, family_count))[:, family]
+    label += 0.5 * rng.normal(size=6)[site]
+    columns = {"label": label > 0, "score": score, "family": family, "site": site}
+    options = {"adjust": ("site",), "groups": "family", "imbalanced": ("site",)}
+    return sampler.build_dataset(residuals, columns, overrides=LARGE_COHORT | overrides, **options)
 
 
 @register_design("two_days")

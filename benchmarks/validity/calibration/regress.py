@@ -5,6 +5,7 @@ most of the time, so the outcomes are read from the arrays that fill them.
 """
 
 import re
+from contextlib import ExitStack
 from functools import partial
 from unittest.mock import MagicMock, patch
 
@@ -33,6 +34,13 @@ Outcomes = dict[Output, float]
 
 def measure_outcomes(dataset: Dataset, seed: int) -> Outcomes:
     """Compare each p-value and interval of `regress` with the truth."""
+    with ExitStack() as stack:
+        for name, value in dataset.overrides.items():
+            stack.enter_context(patch(name, value))
+        return _measure_dataset(dataset, seed)
+
+
+def _measure_dataset(dataset: Dataset, seed: int) -> Outcomes:
     run_regression = partial(
         regress,
         dataset.cohort,
