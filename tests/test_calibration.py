@@ -63,7 +63,7 @@ def list_inferential_columns(result):
 
 
 @pytest.mark.parametrize("command", table.COMMANDS)
-def test_every_p_value_and_interval_has_a_measured_row(command):
+def test_table_has_a_row_for_each_p_value_and_interval(command):
     rows = table.read_table(command).dropna()
     expected = set().union(*map(list_inferential_columns, RUNS[command]()))
     assert expected
@@ -71,7 +71,7 @@ def test_every_p_value_and_interval_has_a_measured_row(command):
 
 
 @pytest.mark.parametrize("command", table.COMMANDS)
-def test_every_row_is_within_its_limit(command):
+def test_table_rows_are_within_their_limits(command):
     rows = table.read_table(command)
     assert rows[table.find_misses(rows)].to_dict("records") == []
 

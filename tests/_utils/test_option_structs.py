@@ -14,7 +14,7 @@ from connectra.options import ClassificationOptions, Execution, RegressionOption
         (decode, SupervisedOptions, ["cohort", "target"]),
     ],
 )
-def test_every_field_is_documented_keyword(function, struct, positional):
+def test_option_fields_are_documented_keywords(function, struct, positional):
     parameters = inspect.signature(function).parameters
     assert [n for n, p in parameters.items() if p.kind == p.POSITIONAL_OR_KEYWORD] == positional
     for name in (*struct.__struct_fields__, *Execution.__struct_fields__):

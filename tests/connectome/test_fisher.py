@@ -20,7 +20,7 @@ def test_edges_are_the_lower_triangle_of_the_logarithm():
 
 
 @given(st.floats(-0.999, 0.999))
-def test_two_regions_give_arctanh(r):
+def test_fisher_transform_of_two_regions_is_arctanh(r):
     np.testing.assert_allclose(to_fisher([[1, r], [r, 1]]), [np.arctanh(r)], atol=1e-12)
     np.testing.assert_allclose(from_fisher([np.arctanh(r)]), [[1, r], [r, 1]], atol=1e-10)
 

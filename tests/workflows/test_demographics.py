@@ -70,7 +70,7 @@ def test_three_means_are_compared_by_welchs_anova():
         [[7, 0], [0, 9]],
     ],
 )
-def test_two_binary_factors_match_scipy_fisher_exact(counts):
+def test_association_of_binary_factors_matches_scipy_fisher_exact(counts):
     assert compute_association(*expand_counts(counts)) == (
         "Fisher's exact test",
         pytest.approx(stats.fisher_exact(counts).pvalue, rel=1e-8, abs=0),
@@ -107,17 +107,17 @@ def test_repeated_scans_count_once_in_a_test_of_balance():
     )
 
 
-def test_table_counts_people_once_and_gives_both_sample_sizes():
+def test_table_counts_participants_once_and_gives_both_sample_sizes():
     rng = np.random.default_rng(0)
-    people = pd.DataFrame({"subject": range(49), "arm": ["drug"] * 25 + ["placebo"] * 24})
-    people = people.assign(age=rng.uniform(20, 70, 49), sex=rng.choice(["F", "M"], 49))
-    scans = people.loc[people.index.repeat([3] + [2] * 47 + [1])]
+    participants = pd.DataFrame({"subject": range(49), "arm": ["drug"] * 25 + ["placebo"] * 24})
+    participants = participants.assign(age=rng.uniform(20, 70, 49), sex=rng.choice(["F", "M"], 49))
+    scans = participants.loc[participants.index.repeat([3] + [2] * 47 + [1])]
     cohort = Cohort(rng.normal(size=(98, 40, 4)), participants=scans)
     group = cohort.participants["arm"].astype("category")
     table = describe_sample(cohort, ["age", "sex"], group)["demographics"].set_index("variable")
     assert table.loc["number of people", "count"].tolist() == [49, 25, 24]
     assert table.loc["number of scans", "count"].tolist() == [98, 51, 47]
-    drug, placebo = people[:25], people[25:]
+    drug, placebo = participants[:25], participants[25:]
     expected_p = stats.ttest_ind(drug["age"], placebo["age"], equal_var=False).pvalue
     assert table.loc["age", ["count", "mean", "sd", "p"]].iloc[1].tolist() == pytest.approx(
         [25, drug["age"].mean(), drug["age"].std(), expected_p]

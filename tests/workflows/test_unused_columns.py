@@ -47,7 +47,7 @@ def test_column_that_marks_connectomes_and_predicts_target_raises(heading, level
     [({"site": "x7"}, "x7"), ({"site": "none"}, None), ({"adjust": "x7"}, None)],
 )
 @pytest.mark.usefixtures("fit_one_baseline")
-def test_each_suggested_option_runs(options, expected):
+def test_suggested_options_run(options, expected):
     result = run_classify(build_cohort(x7=LETTERS[MARKED]), **options)
     assert result.findings.site_column == expected
 

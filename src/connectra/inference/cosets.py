@@ -76,7 +76,7 @@ def _transform_rows(
             source, target, weight = values[row, start:], sums[keys[row]], weights[column, row]
             for k in range(width):
                 target[k] += weight * source[k]
-        _transform_in_place(sums.ravel(), width)
+        _transform_inplace(sums.ravel(), width)
         for flip in range(len(members)):
             source, target, scale = sums[members[flip]], products[flip, column], scales[flip]
             for k in range(width):
@@ -84,7 +84,7 @@ def _transform_rows(
 
 
 @compile_helper
-def _transform_in_place(entries: np.ndarray, stride: int) -> None:
+def _transform_inplace(entries: np.ndarray, stride: int) -> None:
     """Apply the radix-4 Walsh-Hadamard transform to the rows, of `stride` consecutive `entries`."""
     while stride < len(entries):
         for start in range(0, len(entries), 4 * stride):

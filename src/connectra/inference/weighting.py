@@ -141,7 +141,7 @@ def compute_fixed_weight_residuals(
     weighted_design = design * weights[:, None]
     factory = BasisFactory(np.delete(weighted_design, columns, axis=1))
     residuals = copy_edges(edges)
-    _residualize_in_place(residuals, factory.unweighted_basis, weights.astype(np.float32)[:, None])
+    _residualize_inplace(residuals, factory.unweighted_basis, weights.astype(np.float32)[:, None])
     _rescale_to_gls_residuals(residuals, factory)
     return weighted_design[:, columns], factory.unweighted_basis, residuals
 
@@ -223,7 +223,7 @@ def equalize_row_variances(edges: np.ndarray, factory: BasisFactory) -> tuple[np
     and an orthonormal basis of the weighted design.
     """
     weights, basis = np.ones(len(edges)), factory.unweighted_basis
-    squares = _residualize_in_place(edges, basis)
+    squares = _residualize_inplace(edges, basis)
     data_weight = edges.shape[1] / (edges.shape[1] + _PRIOR_EDGE_COUNT)
     for _ in range(_PASS_COUNT):
         leverage = (basis**2).sum(axis=1)
@@ -238,11 +238,11 @@ def equalize_row_variances(edges: np.ndarray, factory: BasisFactory) -> tuple[np
             data_weight * variances / variances.mean() + 1 - data_weight
         ) ** -0.5
         basis, scales = factory.compute_basis(weights), (weights / previous).astype(np.float32)
-        squares = _residualize_in_place(edges, basis, scales[:, None])
+        squares = _residualize_inplace(edges, basis, scales[:, None])
     return weights, basis
 
 
-def _residualize_in_place(
+def _residualize_inplace(
     edges: np.ndarray, basis: Basis, scales: np.ndarray | None = None
 ) -> np.ndarray:
     """Replace `edges` by its unit-norm residuals on `basis`; return the row sums of squares.

@@ -45,7 +45,7 @@ def select_significant(table, term, column="p_fwer"):
     return table[(table["term"] == term) & (table[column] <= 0.01)]
 
 
-def test_each_level_locates_the_planted_module(result):
+def test_inference_levels_locate_the_planted_module(result):
     for column in ("r_p_fwer", "r_p_cluster"):
         edges = select_significant(result.edges, PATIENT, column)
         assert edges.index.tolist() == list(range(6))
@@ -210,7 +210,7 @@ def test_schizophrenia_is_located_on_many_pairs(shared_data):
     assert result.covariates["r_edges_significant"].item() >= 140
 
 
-def test_linear_term_beside_its_square_is_the_slope_at_the_mean(cohort):
+def test_linear_term_with_its_square_is_the_slope_at_the_mean(cohort):
     result = regress(cohort, "age + age^2", **QUICK)
     linear, square = result.edges.groupby("term", sort=False)["delta_r"].last()
     assert abs(linear) < 0.06  # The parabola's vertex is near the mean age.

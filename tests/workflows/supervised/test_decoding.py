@@ -141,7 +141,7 @@ def test_predictions_and_errors_are_on_the_scale_of_each_site(study):
 
 
 @pytest.mark.usefixtures("fit_one_baseline")
-def test_adjusted_r_is_labelled_semipartial_beside_partial_r(study):
+def test_adjusted_r_is_labelled_semipartial_with_partial_r(study):
     study.table["score"] += 2 * study.table.age
     result = study.run_analysis("score", adjust="I(age)", holdout="release == 'second'")
     rows = result.predictions.query("model == 'braingnn'").merge(study.table, on="participant_id")
