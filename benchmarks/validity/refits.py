@@ -9,6 +9,7 @@ from time import process_time
 import numpy as np
 
 from benchmarks.cohorts import ABIDE_ADJUST, ABIDE_TEST, abide, hcp
+from benchmarks.scale_cohorts import draw_participants, iter_series
 from benchmarks.validity.whole_brain import EXACT_SOLVER
 from connectra import to_fisher
 from connectra._utils.parallel import Runner
@@ -17,7 +18,7 @@ from connectra.connreg.model import fit_sparse
 from connectra.connreg.solvers.mssl import MsslSolver
 from connectra.design.matrix import build_design
 
-REGION_COUNT = 60  # 1,770 edges: above the limit of one block, and small enough to solve exactly
+REGION_COUNTS = 30, 60  # The fit has one block up to 54. Both can be solved exactly.
 
 
 def iter_problems():
@@ -25,8 +26,14 @@ def iter_problems():
     cohort = abide()
     design = build_design(cohort.participants, ABIDE_TEST, ABIDE_ADJUST, ids=cohort.ids)
     tested, adjust = np.hsplit(design.matrix, [design.n_tested])
-    edges = to_fisher(cohort.networks[:, :REGION_COUNT, :REGION_COUNT])
-    yield f"ABIDE, first {REGION_COUNT} regions", tested, edges, adjust
+    for region_count in REGION_COUNTS:
+        edges = to_fisher(cohort.networks[:, :region_count, :region_count])
+        yield f"ABIDE, first {region_count} regions", tested, edges, adjust
+    rng = np.random.default_rng(0)
+    table = draw_participants(500, rng)
+    edges = to_fisher([np.corrcoef(series.T) for series in iter_series(table, 40, rng)])
+    tested = np.column_stack([table.diagnosis == "patient", table.age, table.sex == "M"])
+    yield "simulated, 500 scans of 40 regions", tested, edges, None
 
 
 def main(bootstraps="40"):

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from connectra._utils.arrays import iter_row_slices
+from connectra._utils.compilation import compile_kernel
 from connectra._utils.parallel import map_blocks
 from connectra.exceptions import InputError
 
@@ -146,8 +147,10 @@ class EdgeMatrix:
         """Return Y'Y, (blocks, size, size), within each row of `columns`. Requires no `flip`."""
         if columns.shape[1] == 1:
             return self.products[1][columns, None]
-        weighted = self._edges.T[columns]
-        weighted *= np.sqrt(self._counts, dtype=weighted.dtype)
+        rows = np.flatnonzero(self._counts).astype(np.uint32)
+        weights = np.sqrt(self._counts[rows], dtype=self._edges.dtype)
+        weighted = _gather_weighted(self._edges.T, columns.ravel(), rows, weights)
+        weighted = weighted.reshape(*columns.shape, -1)
         projected = self._cross_products[2].T[columns]
         return weighted @ weighted.mT - projected @ projected.mT
 
@@ -193,6 +196,19 @@ class EdgeMatrix:
         coef = self.design.inverse_gram @ cross
         residual_squares = np.maximum(squares - (coef * cross).sum(axis=0), 1e-12 * squares)
         return coef, np.sqrt(np.maximum(residual_squares, 1e-24) / (self.design.dof - len(coef)))
+
+
+@compile_kernel
+def _gather_weighted(
+    edges: np.ndarray, columns: np.ndarray, rows: np.ndarray, weights: np.ndarray
+) -> np.ndarray:
+    """Return ``edges[columns][:, rows] * weights`` in one pass; `edges` has shape (M, n)."""
+    result = np.empty((len(columns), len(rows)), edges.dtype)
+    for index in range(len(columns)):
+        source, target = edges[columns[index]], result[index]
+        for k in range(len(rows)):
+            target[k] = source[rows[k]] * weights[k]
+    return result
 
 
 def check_sample_size(scan_count: int, column_count: int) -> None:

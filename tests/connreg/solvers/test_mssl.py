@@ -177,6 +177,37 @@ def test_refit_solver_matches_exact_refit_without_screening(monkeypatch):
     np.testing.assert_allclose(*chains, rtol=0.25)
 
 
+def test_refits_of_a_single_block_use_the_components_of_the_screen():
+    covariates, edges, _ = draw_chain_dependence(edges=50)
+    edges = np.hstack([edges, np.random.default_rng(1).standard_normal((300, 210))])
+    order, bounds = fit_sparse(mssl.MsslSolver(), covariates, edges)[1].solver.partition
+    assert len(bounds) > 200
+    assert set(order[bounds[-2] :]) >= set(range(50))
+
+
+def test_skipping_converged_blocks_preserves_the_fit(monkeypatch):
+    covariates, edges, _ = draw_chain_dependence(2000, 40)
+    solver = mssl.MsslSolver(max_block_size=10)
+    update_precision, skipped = mssl.update_precision, []
+
+    def update_and_record(precisions, covariances, *arguments):
+        previous = covariances.copy()
+        result = update_precision(precisions, covariances, *arguments)
+        skipped.append(np.mean(previous == covariances))
+        return result
+
+    def update_all_blocks(precisions, covariances, states, *arguments):
+        return update_precision(precisions, covariances, np.ones_like(states), *arguments)
+
+    monkeypatch.setattr(mssl, "update_precision", update_and_record)
+    actual = fit_sparse(solver, covariates, edges)[0]
+    monkeypatch.setattr(mssl, "update_precision", update_all_blocks)
+    expected = fit_sparse(solver, covariates, edges)[0]
+    assert max(skipped) > 0.5
+    np.testing.assert_allclose(actual.coef, expected.coef, atol=1e-4)
+    np.testing.assert_allclose(actual.precision.toarray(), expected.precision.toarray(), atol=1e-3)
+
+
 def test_refit_solver_matches_r_solver_on_hcp_bootstraps(hcp):
     covariates, reference = hcp
     solver = mssl.MsslSolver(standardize=False).build_refit_solver(None)

@@ -5,6 +5,23 @@ import numpy as np
 from connectra._utils.compilation import compile_helper, compile_kernel
 
 MAX_SWEEPS = 2000
+_RUN_LENGTH = 16
+
+
+@compile_helper
+def find_nonzeros(values: np.ndarray, indices: np.ndarray) -> int:
+    """Write the indices of the nonzero `values` to `indices`, and return their number."""
+    count = 0
+    for start in range(0, len(values), _RUN_LENGTH):
+        run, total = values[start : start + _RUN_LENGTH], 1.0
+        if len(run) == _RUN_LENGTH:  # a vectorised sum skips the zeros of a sparse row
+            total = 0.0
+            for k in range(_RUN_LENGTH):
+                total += abs(run[k])
+        for k in range(len(run) if total else 0):
+            indices[count] = start + k
+            count += run[k] != 0
+    return count
 
 
 @compile_helper
@@ -25,10 +42,10 @@ def _regress_column(
     Writes the set to `active`, its coefficients to `slopes` and their product with `covariance` to
     `column`. The nonzero entries of ``precision[j]`` mark the set.
     """
-    size, active_count = len(sample_covariance), 0
+    size, diagonal, precision[j, j] = len(sample_covariance), precision[j, j], 0.0
+    active_count, precision[j, j] = find_nonzeros(precision[j], active), diagonal
     for k in range(size):
-        active[active_count], column[k] = k, 0.0
-        active_count += (precision[j, k] != 0) & (k != j)
+        column[k] = 0.0
     for a in range(active_count):
         i = active[a]
         slopes[a] = slope = -precision[j, i] / precision[j, j]
@@ -81,10 +98,14 @@ def solve_graphical_lasso(
     for j in range(size):
         inverse_scales[j] = 1 / np.sqrt(sample_covariance[j, j] + penalty[j, j])
         column[j] = 1 / (inverse_scales[j] * np.sqrt(covariance[j, j]))
+    # The rows are padded: at a stride that is a power of two, a column does not fit in the cache.
+    result, covariance = covariance, np.empty((size, size // 16 * 16 + 24))
     for j in range(size):  # a congruence sets the diagonal and keeps the matrix definite
+        factor = column[j]
         for k in range(size):
-            covariance[j, k] *= column[j] * column[k]
+            covariance[j, k] = result[j, k] * factor * column[k]
 
+    is_converged = False
     for _ in range(MAX_SWEEPS):
         changed_count, is_definite = 0, True
         for j in range(size):
@@ -123,16 +144,19 @@ def solve_graphical_lasso(
                 covariance[j, j] += penalty[j, j]
                 precision[j, j] = 1.0
         elif changed_count == 0:
-            _symmetrize_precision(precision)
-            return True
-    return False
+            _symmetrize_precision(precision, active)
+            is_converged = True
+            break
+    for j in range(size):
+        for k in range(size):
+            result[j, k] = covariance[j, k]
+    return is_converged
 
 
 @compile_helper
-def _symmetrize_precision(precision: np.ndarray) -> None:
+def _symmetrize_precision(precision: np.ndarray, indices: np.ndarray) -> None:
     """Average each pair of entries in place; the pair is zero if either of them is."""
     for j in range(len(precision)):
-        for k in range(j):
-            is_nonzero = (precision[j, k] != 0) & (precision[k, j] != 0)
+        for k in indices[: find_nonzeros(precision[j], indices)]:
             mean = (precision[j, k] + precision[k, j]) / 2
-            precision[j, k] = precision[k, j] = mean if is_nonzero else 0.0
+            precision[j, k] = precision[k, j] = mean if precision[k, j] != 0 else 0.0

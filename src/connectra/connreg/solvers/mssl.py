@@ -34,6 +34,7 @@ _MAX_ITERATIONS_PER_PENALTY = 5
 _PATH_TOLERANCE = 1e-3  # intermediate solutions are only warm starts
 _REFIT_TOLERANCE = 1e-2
 _REFIT_BLOCK_SIZE = 32
+_MAX_UNSCREENED_EDGE_COUNT = 256  # 23 regions
 
 
 @dataclass(frozen=True)
@@ -77,14 +78,17 @@ class MsslSolver(Solver):
         """Return a solver for refits, of which only the selected entries are used.
 
         It stops earlier, and reuses the screen of `precision`: each block contains a connected
-        component of that estimate, and smaller components are merged along the screened pairs.
+        component of that estimate, and smaller components are merged along the screened pairs,
+        without a limit on their size if `precision` is one block.
         """
         solver = replace(self, tolerance=_REFIT_TOLERANCE)
         if precision is None or precision.screened_pairs is None:
             return solver
         selected, edge_count = np.transpose(precision.to_sparse().nonzero()), len(precision.order)
         pairs = np.vstack([selected, precision.screened_pairs])
-        max_sizes = np.where(np.arange(len(pairs)) < len(selected), edge_count, _REFIT_BLOCK_SIZE)
+        is_single_block = edge_count <= (self.max_block_size or get_max_block_size(edge_count))
+        is_unlimited = is_single_block | (np.arange(len(pairs)) < len(selected))
+        max_sizes = np.where(is_unlimited, edge_count, _REFIT_BLOCK_SIZE)
         return replace(solver, partition=partition_edges(pairs, edge_count, max_sizes))
 
 
@@ -102,7 +106,7 @@ def fit_mssl(response: EdgeMatrix, solver: MsslSolver) -> tuple[np.ndarray, Prec
 
     coef, coef_weight, precision_weight = np.zeros_like(cross), 0.5, 0.5
     precisions = _build_identity_blocks(bounds)
-    covariances = precisions.copy()
+    covariances, states, solved_coef = precisions.copy(), np.ones((len(bounds) - 1, 3)), coef.copy()
     arrays = compress_precision(precisions, bounds)
     for coef_index, precision_index in _PATH:
         tolerance = solver.tolerance if coef_index == -1 else max(solver.tolerance, _PATH_TOLERANCE)
@@ -112,7 +116,7 @@ def fit_mssl(response: EdgeMatrix, solver: MsslSolver) -> tuple[np.ndarray, Prec
                 coef, coef_weight, gram, cross, arrays, sample_size, spike, 10 * tolerance
             )
             precision_weight, change, precision_converged = update_precision(
-                *(precisions, covariances, precision_weight),
+                *(precisions, covariances, states, solved_coef, precision_weight),
                 *(products, bounds, coef, cross - gram @ coef / 2),
                 *(sample_size, 0.01 * sample_size, precision_spikes[precision_index], tolerance),
             )
@@ -196,10 +200,10 @@ def _find_partition(
     """Return the blocks of Omega, and the screened pairs if a screen was necessary."""
     edge_count = len(scale)
     max_block_size = solver.max_block_size or get_max_block_size(edge_count)
-    if solver.partition or max_block_size >= edge_count:
-        return solver.partition or EdgePartition(
-            np.arange(edge_count), np.array([0, edge_count])
-        ), None
+    single_block = EdgePartition(np.arange(edge_count), np.array([0, edge_count]))
+    # A fit in one block does not use the screen, but its refits do, to avoid a cost of M^2 each.
+    if solver.partition or edge_count <= (solver.max_block_size or _MAX_UNSCREENED_EDGE_COUNT):
+        return solver.partition or single_block, None
     residuals = np.empty((edge_count, len(response.design.x)), np.float32)
 
     def fill_tile(tile: slice) -> None:
@@ -211,6 +215,8 @@ def _find_partition(
     pairs = screen_edge_pairs(
         residuals, first_spike, edge_count <= solver.max_exhaustive_edge_count
     )
+    if edge_count <= max_block_size:
+        return single_block, pairs
     return partition_edges(pairs, edge_count, max_block_size), pairs
 
 

@@ -6,10 +6,15 @@ They are written as explicit loops over contiguous arrays, which Numba compiles 
 import numpy as np
 
 from connectra._utils.compilation import compile_helper, compile_kernel
-from connectra.connreg.solvers.graphical_lasso import MAX_SWEEPS, solve_graphical_lasso
+from connectra.connreg.solvers.graphical_lasso import (
+    MAX_SWEEPS,
+    find_nonzeros,
+    solve_graphical_lasso,
+)
 
 MIN_SLAB_WEIGHT = 1e-3  # otherwise the weight collapses at the first spike rate
 MIN_SCREENED_COEF_COUNT = 2**13
+_SKIP_TOLERANCE = 0.1  # relative to the solver's tolerance
 
 
 @compile_helper
@@ -170,6 +175,8 @@ def ascend_coefficients(
 def update_precision(
     precisions: np.ndarray,
     covariances: np.ndarray,
+    states: np.ndarray,
+    solved_coef: np.ndarray,
     weight: float,
     products: np.ndarray,
     bounds: np.ndarray,
@@ -186,6 +193,10 @@ def update_precision(
     inverse and Y'Y; block b covers edges ``bounds[b]:bounds[b + 1]``. `cross_term` is
     X'Y - X'X coef / 2. Returns the new slab weight, the largest change in Omega on the partial
     correlation scale, and whether every block converged.
+
+    A higher `spike` does not move a converged block whose entries are all in the slab, so it is
+    skipped until `coef` differs from `solved_coef`, that of its last update. A row of `states`,
+    (blocks, 3), has that update's squared error, initially 1, and the sums from `_fill_penalty`.
     """
     edge_count = coef.shape[1]
     pair_count = edge_count * (edge_count - 1) / 2
@@ -204,42 +215,93 @@ def update_precision(
             continue
         end = offset + size * size
         precision = precisions[offset:end].reshape(size, size)
-        sample, penalty = np.empty((size, size)), np.empty((size, size))
-        previous = np.empty((size, size))
-        for k in range(size):
-            row = products[offset + k * size :]
-            for m in range(size):
-                sample[k, m], previous[k, m] = row[m] / 2, precision[k, m]
-                penalty[k, m] = (spike - (spike - slab) * zero_probability) / sample_size
-            for j in range(len(coef)):  # R'R = Y'Y - coef' C - C' coef, C = cross_term
-                if coef[j, first + k] != 0:
-                    row, slope = cross_term[j, first:], coef[j, first + k]
-                    for m in range(size):
-                        sample[k, m] -= slope * row[m]
-        for k in range(size):
-            for m in range(k + 1):
-                sample[k, m] = sample[m, k] = (sample[k, m] + sample[m, k]) / sample_size
-                if m < k and precision[k, m] != 0:
-                    probability = _compute_slab_probability(precision[k, m], weight, slab, spike)
-                    rate = spike - (spike - slab) * probability
-                    penalty[k, m] = penalty[m, k] = rate / sample_size
-                    slab_count += probability - zero_probability
-            penalty[k, k] = slab / sample_size
-        covariance = covariances[offset:end].reshape(size, size)
-        converged &= solve_graphical_lasso(sample, penalty, covariance, precision, tolerance)
-        change = max(change, _compute_max_squared_change(precision, previous))
+        drift, state = 0.0, states[block]
+        for j in range(len(coef)):
+            for k in range(size):
+                step = coef[j, first + k] - solved_coef[j, first + k]
+                drift = max(drift, step**2 * precision[k, k])
+        if max(state[0], drift) > (_SKIP_TOLERANCE * tolerance) ** 2:
+            sample, penalty = np.empty((size, size)), np.empty((size, size))
+            previous = precision.copy()
+            _fill_sample_covariance(
+                sample, products[offset:end], coef, cross_term, first, sample_size
+            )
+            state[1], state[2], excess = _fill_penalty(
+                penalty, precision, weight, slab, spike, sample_size
+            )
+            covariance = covariances[offset:end].reshape(size, size)
+            is_solved = solve_graphical_lasso(sample, penalty, covariance, precision, tolerance)
+            step = _compute_max_squared_change(precision, previous)
+            converged, change = converged and is_solved, max(change, step)
+            state[0] = max(step, excess**2) if is_solved else 1.0
+            for j in range(len(coef)):
+                for k in range(first, first + size):
+                    solved_coef[j, k] = coef[j, k]
+        slab_count += state[1] - state[2] * zero_probability
         offset = end
     return max(slab_count / max(edge_count - 1 + pair_count, 1), 1e-12), np.sqrt(change), converged
 
 
 @compile_helper
+def _fill_sample_covariance(
+    sample: np.ndarray,
+    products: np.ndarray,
+    coef: np.ndarray,
+    cross_term: np.ndarray,
+    first: int,
+    sample_size: float,
+) -> None:
+    """Write R'R / n of the block at edge `first`. R'R = Y'Y - coef' C - C' coef, C = cross_term."""
+    size = len(sample)
+    for k in range(size):  # by rows only, because the columns of a large block miss the cache
+        row, target = products[k * size :], sample[k]
+        for m in range(size):
+            target[m] = row[m] / sample_size
+        for j in range(len(coef)):
+            slopes, row = coef[j, first:], cross_term[j, first:]
+            slope, term = slopes[k] / sample_size, row[k] / sample_size
+            for m in range(size):
+                target[m] -= slope * row[m] + term * slopes[m]
+
+
+@compile_helper
+def _fill_penalty(
+    penalty: np.ndarray,
+    precision: np.ndarray,
+    weight: float,
+    slab: float,
+    spike: float,
+    sample_size: float,
+) -> tuple[float, float, float]:
+    """Write the E-step's penalties of one block.
+
+    Returns its nonzero pairs' total slab probability, their number, and the largest excess of
+    their penalties over the slab's.
+    """
+    zero_rate = spike - (spike - slab) * _compute_slab_probability(0.0, weight, slab, spike)
+    indices, total, count, excess = np.empty(len(penalty), np.uint32), 0.0, 0.0, 0.0
+    for k in range(len(penalty)):
+        for m in range(len(penalty)):
+            penalty[k, m] = zero_rate / sample_size
+        for m in indices[: find_nonzeros(precision[k, :k], indices)]:
+            probability = _compute_slab_probability(precision[k, m], weight, slab, spike)
+            penalty[k, m] = penalty[m, k] = (spike - (spike - slab) * probability) / sample_size
+            total, count = total + probability, count + 1
+            excess = max(excess, penalty[k, m] - slab / sample_size)
+        penalty[k, k] = slab / sample_size
+    return total, count, excess
+
+
+@compile_helper
 def _compute_max_squared_change(precision: np.ndarray, previous: np.ndarray) -> float:
     """Return the largest squared change of an entry, on the partial correlation scale."""
-    change = 0.0
+    change, steps = 0.0, np.empty(len(precision))
+    indices = np.empty(len(precision), np.uint32)
     for k in range(len(precision)):
         for m in range(k + 1):
-            step = (precision[k, m] - previous[k, m]) ** 2
-            change = max(change, step / (precision[k, k] * precision[m, m]))
+            steps[m] = precision[k, m] - previous[k, m]
+        for m in indices[: find_nonzeros(steps[: k + 1], indices)]:
+            change = max(change, steps[m] ** 2 / (precision[k, k] * precision[m, m]))
     return change
 
 
@@ -249,17 +311,18 @@ def compress_precision(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """Return the diagonal and the CSR arrays of Omega, from its flattened blocks."""
     count = 0
-    for entry in precisions:
-        count += entry != 0
+    for index in range(len(precisions)):
+        count += precisions[index] != 0
     diagonal, starts = np.empty(bounds[-1]), np.empty(bounds[-1] + 1, np.uint32)
-    neighbours, entries = np.empty(count + 1, np.uint32), np.empty(count + 1)
-    count = index = starts[0] = 0
+    neighbours, entries = np.empty(count, np.uint32), np.empty(count)
+    indices = np.empty(bounds[-1], np.uint32)
+    count = offset = starts[0] = 0
     for block in range(len(bounds) - 1):
-        for k in range(bounds[block], bounds[block + 1]):
-            diagonal[k] = precisions[index + k - bounds[block]]
-            for m in range(bounds[block], bounds[block + 1]):
-                neighbours[count], entries[count] = m, precisions[index]
-                count += precisions[index] != 0
-                index += 1
-            starts[k + 1] = count
-    return diagonal, starts, neighbours[:count], entries[:count]
+        first, size = bounds[block], bounds[block + 1] - bounds[block]
+        for k in range(size):
+            row = precisions[offset : offset + size]
+            for m in indices[: find_nonzeros(row, indices)]:
+                neighbours[count], entries[count] = first + m, row[m]
+                count += 1
+            diagonal[first + k], starts[first + k + 1], offset = row[k], count, offset + size
+    return diagonal, starts, neighbours, entries
