@@ -33,13 +33,18 @@ def resolve_kind(layout: EdgeLayout, scans: Sequence[RawScan], sample: np.ndarra
         if is_one.all():
             return layout
         if is_one.any():
-            other = scans[is_one.argmin()].source
-            problem = f"{scans[is_one.argmax()].source} has a diagonal of 1, but {other} does not"
+            other = scans[int(is_one.argmin())].source
+            problem = (
+                f"{scans[int(is_one.argmax())].source} has a diagonal of 1, but {other} does not"
+            )
             raise _build_mixture_error(problem)
     if layout.kind == "fisher-z" or is_labelled_z.all():
         return replace(layout, kind="fisher-z")
     if is_labelled_z.any():
-        first, second = scans[is_labelled_z.argmax()].source, scans[is_labelled_z.argmin()].source
+        first, second = (
+            scans[int(is_labelled_z.argmax())].source,
+            scans[int(is_labelled_z.argmin())].source,
+        )
         raise _build_mixture_error(f"{first} is labelled as Fisher z, but {second} is not")
     if has_diagonal:
         evidence = "their diagonal is zero or missing, as is usual for Fisher z values"
@@ -72,9 +77,10 @@ def check_one_kind(
     if index is None and len(layouts[0].columns) >= _MIN_DECISIVE_REGION_COUNT:
         index = _find_valid_correlations(layouts, scans, peaks)
     if index is not None:
+        other = scans[int(is_bounded.argmin())].source
         raise _build_mixture_error(
             f"No edge exceeds 1 in {scans[index].source} ({is_bounded.sum():,} of {len(scans):,} "
-            f"vectors), as for correlations, but edges in {scans[is_bounded.argmin()].source} do"
+            f"vectors), as for correlations, but edges in {other} do"
         )
 
 

@@ -149,7 +149,7 @@ def select_layout(
 
 def is_unit_diagonal(diagonal: np.ndarray) -> np.ndarray:
     """Return a mask of the entries of `diagonal` that are 1, or nilearn's scaled 1."""
-    return np.isclose(diagonal[..., None], (1, 1 / _NILEARN_SCALE), atol=0.004).any(axis=-1)
+    return (np.abs(diagonal - 1) <= 0.004) | (np.abs(diagonal - 1 / _NILEARN_SCALE) <= 0.004)
 
 
 def _index_triangle(value_count: int, order: str, has_diagonal: bool) -> np.ndarray:
