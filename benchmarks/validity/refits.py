@@ -48,7 +48,7 @@ def main(bootstraps="40"):
         actual, expected = results
         is_relevant = np.maximum(actual.coef, expected.coef) >= 0.1
         errors = abs(actual.coef - expected.coef)[is_relevant], abs(actual.pairs - expected.pairs)
-        cells = " | ".join(f"{error.mean():.3f} ({error.max():.3f})" for error in errors)
+        cells = " | ".join(f"{e.mean():.3f} ({e.max():.3f})" if e.size else "none" for e in errors)
         print(f"| {name} | {cells} | {seconds[1] / seconds[0]:.1f} times |", flush=True)
 
 

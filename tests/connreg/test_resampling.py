@@ -44,6 +44,24 @@ def test_products_are_those_of_the_resampled_and_flipped_edges():
     np.testing.assert_allclose(response.products[1], (response.compute_values() ** 2).sum(axis=0))
 
 
+def test_batched_products_are_those_of_the_resampled_edges():
+    rng = np.random.default_rng(0)
+    design, edges = draw_data(1, subjects=50)
+    rows, signs = np.sort(rng.integers(50, size=50)), rng.choice([-1.0, 1.0], (50, 1))
+    flip = SignFlip(signs[rows], rng.standard_normal((50, 2))[rows], rng.standard_normal((2, 28)))
+    projection, order = ProjectedDesign(design[rows, :2], design[rows, 2:]), rng.permutation(28)
+    responses = [EdgeMatrix(projection, edges, rows, item) for item in (None, flip)]
+    batches = [order[:4].reshape(4, 1), order[4:10].reshape(2, 3), order[10:].reshape(1, 18)]
+    responses[0].share_products(responses[1:], batches)
+    for response in responses:
+        values = response.compute_values()
+        np.testing.assert_allclose(response.products[0], projection.x.T @ values)
+        np.testing.assert_allclose(response.products[1], (values**2).sum(axis=0))
+    for batch in batches:
+        blocks = responses[0].compute_values().T[batch]
+        np.testing.assert_allclose(responses[0].compute_gram_blocks(batch), blocks @ blocks.mT)
+
+
 def test_screened_permutations_match_full_refits():
     covariates, edges = (
         values**3 for values in draw_data(0, subjects=300)

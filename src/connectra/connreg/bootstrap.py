@@ -159,7 +159,7 @@ def _refit_bootstrap(
             response = EdgeMatrix(design, data.y[:, chunk], rows)
             null_responses = [EdgeMatrix(design, data.y[:, chunk], rows, flip) for flip in flips]
             if data.solver.uses_products:
-                response.share_products(null_responses)
+                response.share_products(null_responses, data.solver.list_block_batches())
             selected[0, :, chunk], precision = data.solver.solve_edges(response, groups)
             for position, response in enumerate(null_responses, 1):
                 if precision:  # sign flips preserve the residual cross-products, and so Omega

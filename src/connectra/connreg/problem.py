@@ -116,6 +116,7 @@ class EdgeMatrix:
         self._counts = np.bincount(self._rows, minlength=len(edges)).astype(float)
         self._squares = squares
         self._factor_products: np.ndarray | None = None
+        self._grams: dict[int, np.ndarray] = {}  # by the first edge of a batch
 
     @cached_property
     def squares(self) -> np.ndarray:
@@ -126,11 +127,20 @@ class EdgeMatrix:
         tiles = iter_row_slices(edges.shape, _TILE_ENTRIES)
         return np.concatenate([edges[tile] ** 2 @ counts for tile in tiles], dtype=np.float64)
 
-    def share_products(self, others: Sequence["EdgeMatrix"] = ()) -> None:
-        """Multiply the edges once for this response and `others` of the same `edges` and `rows`."""
+    def share_products(
+        self, others: Sequence["EdgeMatrix"] = (), batches: Sequence[np.ndarray] = ()
+    ) -> None:
+        """Multiply the edges once for this response and `others` of the same `edges` and `rows`.
+
+        `batches`, if any, partition the edges. The same pass prepares their `compute_gram_blocks`.
+        """
         responses = [self, *others]
         factors = [response._build_factors() for response in responses]
-        products = self._edges.T @ np.hstack(factors, dtype=self._edges.dtype)
+        stacked = np.hstack(factors, dtype=self._edges.dtype)
+        if batches:
+            products = self._multiply_batches(stacked, batches)
+        else:
+            products = self._edges.T @ stacked
         boundaries = np.cumsum([part.shape[1] for part in factors[:-1]], dtype=int)
         for response, part in zip(responses, np.split(products.T, boundaries), strict=True):
             response._factor_products = part
@@ -147,12 +157,31 @@ class EdgeMatrix:
         """Return Y'Y, (blocks, size, size), within each row of `columns`. Requires no `flip`."""
         if columns.shape[1] == 1:
             return self.products[1][columns, None]
-        rows = np.flatnonzero(self._counts).astype(np.uint32)
-        weights = np.sqrt(self._counts[rows], dtype=self._edges.dtype)
-        weighted = _gather_weighted(self._edges.T, columns.ravel(), rows, weights)
-        weighted = weighted.reshape(*columns.shape, -1)
+        if (gram := self._grams.pop(columns[0, 0], None)) is None:
+            weighted = _gather_weighted(self._edges.T, columns.ravel(), *self._row_weights)
+            gram = _compute_grams(weighted, columns.shape)
         projected = self._cross_products[2].T[columns]
-        return weighted @ weighted.mT - projected @ projected.mT
+        return gram - projected @ projected.mT
+
+    @cached_property
+    def _row_weights(self) -> tuple[np.ndarray, np.ndarray]:
+        """The distinct `rows`, and the square roots of their counts."""
+        rows = np.flatnonzero(self._counts).astype(np.uint32)
+        return rows, np.sqrt(self._counts[rows], dtype=self._edges.dtype)
+
+    def _multiply_batches(self, factors: np.ndarray, batches: Sequence[np.ndarray]) -> np.ndarray:
+        """Return ``edges.T @ factors`` from the distinct rows; store the squares and the Grams."""
+        edges, (rows, weights) = self._edges.T, self._row_weights
+        factors = factors[rows] / weights[:, None]
+        products = np.empty((len(edges), factors.shape[1]), edges.dtype)
+        self._squares = np.empty(len(edges))
+        for batch in batches:
+            weighted = _gather_weighted(edges, batch.ravel(), rows, weights)
+            products[batch.ravel()] = weighted @ factors
+            self._squares[batch.ravel()] = np.vecdot(weighted, weighted)
+            if batch.shape[1] > 1:
+                self._grams[batch[0, 0]] = _compute_grams(weighted, batch.shape)
+        return products
 
     @cached_property
     def _shift(self) -> np.ndarray:
@@ -196,6 +225,12 @@ class EdgeMatrix:
         coef = self.design.inverse_gram @ cross
         residual_squares = np.maximum(squares - (coef * cross).sum(axis=0), 1e-12 * squares)
         return coef, np.sqrt(np.maximum(residual_squares, 1e-24) / (self.design.dof - len(coef)))
+
+
+def _compute_grams(weighted: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """Return the Gram matrices of the rows of `weighted`, in batches of `shape`, (blocks, size)."""
+    blocks = weighted.reshape(*shape, -1)
+    return blocks @ blocks.mT
 
 
 @compile_kernel

@@ -60,6 +60,10 @@ class Solver(ABC):
         step = max(64, _CHUNK_ENTRIES // scan_count)
         return (slice(start, start + step) for start in range(0, edge_count, step))
 
+    def list_block_batches(self) -> list[np.ndarray]:
+        """Return the arguments of its calls of `compute_gram_blocks`, if they are fixed."""
+        return []
+
     def estimate_memory(self, scan_count: int, edge_count: int) -> int:
         """Return the approximate bytes that one fit needs in addition to its input."""
         return 64 * max(_CHUNK_ENTRIES, 64 * scan_count)

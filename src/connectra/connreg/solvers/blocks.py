@@ -13,6 +13,7 @@ from connectra.connectome.fisher import build_symmetric_matrix
 _MAX_PRECISION_ENTRIES = 2**21  # approximate total over all blocks
 _TILE_ENTRIES = 2**22
 _BATCH_EDGE_COUNT = 64  # keeps a batch of blocks in the processor's cache
+_ISOLATED_BATCH_COUNT = 256  # blocks of one edge need no Gram matrix
 _MAX_PAIRS_PER_EDGE = 32  # on average; weaker pairs do not change the blocks
 
 
@@ -33,7 +34,7 @@ class EdgePartition(NamedTuple):
         for size, edges in zip(
             sizes, np.split(self.order, self.bounds[first_blocks[1:]]), strict=True
         ):
-            step = size * max(1, _BATCH_EDGE_COUNT // size) if size > 1 else len(edges)
+            step = size * max(1, _BATCH_EDGE_COUNT // size) if size > 1 else _ISOLATED_BATCH_COUNT
             for start in range(0, len(edges), step):
                 yield edges[start : start + step].reshape(-1, size)
 

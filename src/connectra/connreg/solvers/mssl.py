@@ -66,6 +66,10 @@ class MsslSolver(Solver):
         """Yield one slice of all edges."""
         yield slice(edge_count)
 
+    def list_block_batches(self) -> list[np.ndarray]:
+        """Return the batches of `partition`, if there is one."""
+        return list(self.partition.iter_block_batches()) if self.partition else []
+
     def estimate_memory(self, scan_count: int, edge_count: int) -> int:
         """Return the approximate bytes of the blocks of Omega. Refits do not screen the edges."""
         return 32 * edge_count * get_max_block_size(edge_count)
