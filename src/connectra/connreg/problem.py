@@ -137,10 +137,7 @@ class EdgeMatrix:
         responses = [self, *others]
         factors = [response._build_factors() for response in responses]
         stacked = np.hstack(factors, dtype=self._edges.dtype)
-        if batches:
-            products = self._multiply_batches(stacked, batches)
-        else:
-            products = self._edges.T @ stacked
+        products = self._multiply_batches(stacked, batches) if batches else self._edges.T @ stacked
         boundaries = np.cumsum([part.shape[1] for part in factors[:-1]], dtype=int)
         for response, part in zip(responses, np.split(products.T, boundaries), strict=True):
             response._factor_products = part

@@ -10,6 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from connectra._utils.arrays import allocate_array, map_rows, release_pages
+from connectra._utils.compilation import compile_kernel
 from connectra._utils.parallel import map_blocks
 from connectra.inference.basis import Basis, BasisFactory
 
@@ -249,17 +250,37 @@ def _residualize_inplace(
 
     The rows are first multiplied by `scales`, float32 of shape (n, 1).
     """
+    scales = np.ones((len(edges), 1), np.float32) if scales is None else scales
     basis = basis.astype(np.float32)
+    projector = (basis * scales).T
 
     def residualize_block(block: slice) -> np.ndarray:
-        part = edges[:, block] if scales is None else edges[:, block] * scales
-        fitted = basis @ (basis.T @ part)
-        part = np.subtract(part, fitted, out=fitted)
-        part *= compute_reciprocal(compute_column_norms(part), _MIN_RESIDUAL_NORM)
-        edges[:, block] = part
-        return np.einsum("ij,ij->i", part, part)
+        fitted = np.ascontiguousarray(basis @ (projector @ edges[:, block]))
+        return _write_unit_residuals(edges, block.start, scales.ravel(), fitted)
 
     return np.array(map_edge_blocks(residualize_block, edges.shape), np.float64).sum(axis=0)
+
+
+@compile_kernel
+def _write_unit_residuals(
+    edges: np.ndarray, start: int, scales: np.ndarray, fitted: np.ndarray
+) -> np.ndarray:
+    """Finish `_residualize_inplace` on the columns from `start`; `fitted` is overwritten."""
+    factors, row_squares = np.zeros(fitted.shape[1], edges.dtype), np.empty(len(edges))
+    for row in range(len(edges)):
+        values, residuals, scale = edges[row, start:], fitted[row], scales[row]
+        for k in range(len(factors)):
+            residuals[k] = scale * values[k] - residuals[k]
+            factors[k] += residuals[k] * residuals[k]
+    for k in range(len(factors)):
+        factors[k] = 1 / np.sqrt(factors[k]) if factors[k] > _MIN_RESIDUAL_NORM**2 else 0
+    for row in range(len(edges)):
+        values, residuals, total = edges[row, start:], fitted[row], np.float32(0)
+        for k in range(len(factors)):
+            values[k] = value = residuals[k] * factors[k]
+            total += value * value
+        row_squares[row] = total
+    return row_squares
 
 
 def compute_column_norms(values: np.ndarray) -> np.ndarray:
