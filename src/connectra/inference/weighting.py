@@ -201,8 +201,9 @@ def _rotate_to_principal_axes(residuals: np.ndarray, groups: Groups) -> sparse.c
     entries = []
     for size in np.unique(groups.sizes):
         rows = order[groups.sizes[order] == size].reshape(-1, size)
-        axes = np.broadcast_to(np.eye(size), (len(rows), size, size))
-        if 1 < size <= residuals.shape[1] / _MIN_EDGES_PER_ROW:
+        if not 1 < size <= residuals.shape[1] / _MIN_EDGES_PER_ROW:
+            rows, axes = rows.reshape(-1, 1), np.ones((rows.size, 1, 1))  # the identity
+        else:
             blocks = list(iter_edge_blocks(rows.size, residuals.shape[1]))
             parts = (residuals[rows, block] for block in blocks)
             axes = np.linalg.eigh(sum((part @ part.mT).astype(float) for part in parts))[1].mT
