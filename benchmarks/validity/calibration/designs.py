@@ -256,6 +256,34 @@ def draw_families_in_sites(sampler, overrides, scan_count=160):
     return sampler.build_dataset(residuals, columns, overrides=LARGE_COHORT | overrides, **options)
 
 
+@register_design("twins_sites_visits")
+def draw_twin_visits(sampler, groups="family"):
+    """36 families of twins, a sixth incomplete, in four sites, with three visits and 25% dropout.
+
+    `label` belongs to the person and is correlated within families and sites. `score` varies at
+    every level. Each person has a random slope on `time`.
+    """
+    rng = sampler.rng
+    families = np.repeat(np.arange(36), 1 + (rng.random(36) >= 1 / 6))
+    person, visit = _draw_visits(rng, len(families), 3, 0.25)
+    family = families[person]
+    site = np.repeat(np.arange(4), [14, 10, 7, 5])[family]
+    residuals = 0.7 * (
+        _draw_trajectories(sampler, person, visit) + sampler.draw_residuals(36)[family]
+    )
+    residuals = residuals * rng.uniform(0.7, 1.4, 4)[site, None] + sampler.draw_residuals(4)[site]
+    label, score = (
+        rng.normal(size=(2, len(families)))[:, person] + rng.normal(size=(2, 36))[:, family]
+    )
+    columns = {
+        "label": label + 0.5 * rng.normal(size=4)[site] > 0,
+        "score": score + 0.5 * rng.normal(size=len(person)),
+        "time": visit,
+    } | {"person": person, "family": family, "site": site}
+    options = {"test": "label * I(time) + score", "adjust": ("site",), "imbalanced": ("site",)}
+    return sampler.build_dataset(residuals, columns, groups=groups, **options)
+
+
 @register_design("two_days")
 def draw_two_days(sampler):
     """30 people with two scans on each of two days. `label` and `score` belong to the day."""
@@ -281,9 +309,7 @@ def draw_random_slopes(sampler):
 @register_design("individual_slopes", count=8, total=20, dropout=0.0)
 def draw_group_by_time(sampler, count, total, dropout):
     """Four visits with random slopes. After each visit, a fraction `dropout` leaves the study."""
-    visit_counts = 1 + (sampler.rng.random((total, 3)) >= dropout).cumprod(axis=1).sum(axis=1)
-    person = np.repeat(np.arange(total), visit_counts)
-    visit = np.arange(len(person)) - np.searchsorted(person, person)
+    person, visit = _draw_visits(sampler.rng, total, 4, dropout)
     columns = {"label": draw_label(sampler, count, total)[person], "time": visit, "person": person}
     residuals = _draw_trajectories(sampler, person, visit)
     return sampler.build_dataset(residuals, columns, test="label * I(time)", groups="person")
@@ -317,6 +343,15 @@ def draw_conditions(sampler, count=2, adjust=()):
     columns = {"label": level >= count / 2, "level": level, "score": score, "person": person}
     options = {"test": "level + score", "adjust": adjust, "groups": "person"}
     return sampler.build_dataset(residuals, columns, **options)
+
+
+def _draw_visits(
+    rng: Rng, person_count: int, visit_count: int, dropout: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return each scan's person and visit. After each visit, a fraction `dropout` leaves."""
+    is_retained = rng.random((person_count, visit_count - 1)) >= dropout
+    person = np.repeat(np.arange(person_count), 1 + is_retained.cumprod(axis=1).sum(axis=1))
+    return person, np.arange(len(person)) - np.searchsorted(person, person)
 
 
 def _draw_trajectories(sampler: Sampler, person: np.ndarray, time: np.ndarray) -> np.ndarray:
