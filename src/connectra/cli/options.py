@@ -37,6 +37,10 @@ class LoaderOptions(Struct, frozen=True, kw_only=True):
     where: Annotated[
         str | None, _build_option("EXPRESSION", 'Keep the matching rows, as in "age < 10".')
     ] = None
+    keep_regions: Annotated[
+        str | None,
+        _build_option("EXPRESSION", "Keep the matching regions, as in \"network == 'Default'\"."),
+    ] = None
     kind: Annotated[
         str | None,
         _build_option("NAME", "series, correlation, fisher-z or covariance (default: inferred)."),

@@ -63,6 +63,8 @@ class Cohort:
         By default it is a column with a heading such as `n_volumes`; "none" ignores lengths.
     where : str or array-like of bool of shape (n_scans,), optional
         A condition that selects scans before quality control; see `filter`.
+    keep_regions : str, optional
+        A condition that selects regions before quality control; see `filter_regions`.
     provenance : Provenance, optional
         The loader's record of the input files.
     jobs : int, optional
@@ -95,6 +97,7 @@ class Cohort:
         min_volumes: int | None = None,
         volumes: str | ArrayLike | None = None,
         where: str | ArrayLike | None = None,
+        keep_regions: str | None = None,
         provenance: Provenance | None = None,
         jobs: int | None = None,
     ) -> None:
@@ -105,7 +108,7 @@ class Cohort:
         scans = build_scan_set(
             items, series is not None, participants, regions, id, kind, volumes, jobs
         )
-        selection = Selection.screen_scans(scans, where, min_volumes)
+        selection = Selection.screen_scans(scans, where, keep_regions, min_volumes)
         self._initialize_fields(
             estimator, shrinkage, deepcopy(provenance or Provenance()), selection
         )
@@ -131,6 +134,11 @@ class Cohort:
     def filters(self) -> tuple[RowFilter, ...]:
         """The conditions that were applied, in order, with their counts."""
         return self._selection.filters
+
+    @property
+    def region_filters(self) -> tuple[str, ...]:
+        """The conditions that selected regions, in order."""
+        return self._selection.region_filters
 
     @cached_property
     def ids(self) -> list[str]:
@@ -302,6 +310,25 @@ class Cohort:
             The selected scans. The others are in its `exclusions`, with the code `filtered`.
         """
         return self._replace_selection(self._selection.filter_rows(where))
+
+    def filter_regions(self, keep_regions: str) -> Self:
+        """Return the cohort that loading only the selected regions would give.
+
+        The shrinkage is estimated again, and a scan that is constant or missing only in the other
+        regions returns.
+
+        Parameters
+        ----------
+        keep_regions : str
+            A condition on the columns of `atlas`, such as ``"network == 'Default'"``. A region is
+            excluded if a missing value leaves the condition undecided.
+
+        Returns
+        -------
+        Cohort
+            The selected regions. The others are in its `exclusions`, with the code `filtered`.
+        """
+        return self._replace_selection(self._selection.filter_regions(keep_regions))
 
     def exclude_rows(self, reasons: Mapping[int, str], code: ExclusionCode) -> Self:
         """Return the cohort without some scans. Quality control is not repeated.

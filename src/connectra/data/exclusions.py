@@ -14,7 +14,7 @@ class ExclusionCode(StrEnum):
     # Loading
     NO_SCAN = "no_scan"  # a table row without a scan
     NOT_IN_TABLE = "not_in_table"  # a scan without a table row
-    FILTERED = "filtered"  # a row that fails the user's condition
+    FILTERED = "filtered"  # a row or a region that fails the user's condition
     # Quality control
     DUPLICATE_SCAN = "duplicate_scan"
     TOO_FEW_VOLUMES = "too_few_volumes"

@@ -1,4 +1,4 @@
-"""Selection of a cohort's rows by an expression or a Boolean mask."""
+"""Selection of a cohort's scans by an expression or a Boolean mask, and of its regions."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -45,6 +45,37 @@ def apply_filter(
         raise InputError(f"`where` selects none of the {len(rows):,} scans.", "where")
     causes = {rows[i]: (ExclusionCode.FILTERED, reason) for i in np.flatnonzero(~mask).tolist()}
     return causes, RowFilter(expression, len(rows), len(causes))
+
+
+def apply_region_filter(
+    condition: str, atlas: pd.DataFrame, excluded: ExclusionCauses
+) -> ExclusionCauses:
+    """Return the `excluded` regions, and the rows of `atlas` that fail `condition`."""
+    failing = np.flatnonzero(~match_regions(condition, atlas, "keep_regions")).tolist()
+    cause = ExclusionCode.FILTERED, f"does not meet the condition {condition}"
+    excluded = {**excluded, **dict.fromkeys(failing, cause)}
+    if (count := len(atlas) - len(excluded)) < 2:
+        raise InputError(
+            f"`keep_regions` leaves {count} of {len(atlas):,} regions with a signal, and a "
+            "connectome needs at least 2.",
+            "keep_regions",
+        )
+    return excluded
+
+
+def match_regions(condition: str, atlas: pd.DataFrame, parameter: str) -> np.ndarray:
+    """Return the mask (n_regions,) of the rows of `atlas`, at least one, that meet `condition`."""
+    example = "such as \"region in ['A', 'B']\" or \"network == 'Default'\""
+    if not isinstance(condition, str):
+        raise InputError(f"`{parameter}` must be a condition, {example}.", parameter)
+    mask = evaluate_condition(condition, atlas, parameter)
+    if not mask.any():
+        empty = atlas.columns[atlas.isna().all()]
+        hint = f" The atlas has no values for {', '.join(empty)}." if len(empty) else ""
+        raise InputError(
+            f"`{parameter}` matches none of the {len(atlas):,} regions.{hint}", parameter
+        )
+    return mask
 
 
 def _validate_mask(condition: ArrayLike, scan_count: int) -> np.ndarray:

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from connectra._utils.text import format_truncated_list
 from connectra.data.exclusions import Exclusion, ExclusionCode
-from connectra.data.filters import RowFilter, apply_filter
+from connectra.data.filters import RowFilter, apply_filter, apply_region_filter
 from connectra.data.quality_control import (
     QUALITY_CODES,
     ExclusionCauses,
@@ -40,6 +40,8 @@ class Selection:
         The excluded regions.
     fixed_columns : list of int or None
         The regions of a saved model, which override quality control.
+    region_filters : tuple of str
+        The conditions that selected regions, in order.
     """
 
     scans: ScanSet
@@ -48,21 +50,30 @@ class Selection:
     screened_rows: ExclusionCauses
     excluded_regions: ExclusionCauses
     fixed_columns: list[int] | None = None
+    region_filters: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         check_selection_size(self.scans, self.excluded_rows, len(self.columns))
 
     @classmethod
     def screen_scans(
-        cls, scans: ScanSet, where: str | ArrayLike | None, min_volumes: int | None
+        cls,
+        scans: ScanSet,
+        where: str | ArrayLike | None,
+        keep_regions: str | None,
+        min_volumes: int | None,
     ) -> Self:
-        """Apply the condition `where` to `scans`, and then quality control."""
+        """Apply the conditions `where` and `keep_regions` to `scans`, and then quality control."""
         filtered_rows: ExclusionCauses = {}
         filters: tuple[RowFilter, ...] = ()
         if where is not None:
             filtered_rows, record = apply_filter(where, scans.participants, range(len(scans.ids)))
             filters = (record,)
-        return cls(scans, min_volumes, filters, *screen_cohort(scans, filtered_rows, min_volumes))
+        rows, regions = screen_cohort(scans, filtered_rows, min_volumes)
+        if keep_regions is None:
+            return cls(scans, min_volumes, filters, rows, regions)
+        regions = apply_region_filter(keep_regions, scans.atlas, regions)
+        return cls(scans, min_volumes, filters, rows, regions, region_filters=(keep_regions,))
 
     @cached_property
     def columns(self) -> list[int]:
@@ -84,7 +95,8 @@ class Selection:
         """Return the excluded regions, followed by the excluded scans in row order."""
         names, ids = self.scans.atlas["region"].tolist(), self.scans.ids
         records = [
-            Exclusion("region", names[k], *cause) for k, cause in self.excluded_regions.items()
+            Exclusion("region", names[k], *cause)
+            for k, cause in sorted(self.excluded_regions.items())
         ]
         id_counts = Counter(ids)
         for row, (code, reason) in sorted(self.excluded_rows.items()):
@@ -105,11 +117,22 @@ class Selection:
         screened_rows, regions = screen_cohort(
             self.scans, {**filtered_rows, **excluded}, self.min_volumes
         )
+        regions = {**regions, **self._filtered_regions}
         return replace(
             self,
             filters=(*self.filters, record),
             screened_rows=screened_rows,
             excluded_regions=regions if self.fixed_columns is None else self.excluded_regions,
+        )
+
+    def filter_regions(self, condition: str) -> Self:
+        """Exclude the regions that fail `condition`; see `Cohort.filter_regions`."""
+        regions = apply_region_filter(condition, self.scans.atlas, self.excluded_regions)
+        return replace(
+            self,
+            excluded_regions=regions,
+            fixed_columns=self.fixed_columns and [k for k in self.columns if k not in regions],
+            region_filters=(*self.region_filters, condition),
         )
 
     def exclude_rows(self, reasons: Mapping[int, str], code: ExclusionCode) -> Self:
@@ -134,11 +157,24 @@ class Selection:
                 "regions",
             )
         columns = [indices[name] for name in names]
+        filtered = self._filtered_regions
+        if removed := [name for name in names if indices[name] in filtered]:
+            raise InputError(
+                f"The model needs the regions {format_truncated_list(removed)}, which "
+                "`keep_regions` excludes. Omit it: the model selects its own regions.",
+                "keep_regions",
+            )
         unused = sorted(set(indices.values()) - set(columns))
         cause = ExclusionCode.UNUSED_REGION, "the model does not use it"
-        return replace(self, fixed_columns=columns, excluded_regions=dict.fromkeys(unused, cause))
+        excluded = dict.fromkeys(unused, cause) | filtered
+        return replace(self, fixed_columns=columns, excluded_regions=excluded)
 
     def rename_regions(self, names: Sequence[str]) -> Self:
         """Replace the names of all input regions."""
         atlas = self.scans.atlas.assign(region=list(names))
         return replace(self, scans=replace(self.scans, atlas=atlas))
+
+    @property
+    def _filtered_regions(self) -> dict[int, tuple[ExclusionCode, str]]:
+        causes = self.excluded_regions.items()
+        return {k: cause for k, cause in causes if cause[0] == ExclusionCode.FILTERED}

@@ -51,6 +51,7 @@ def load_cohort(
     id: str = "participant_id",
     sheet: str | None = None,
     where: str | None = None,
+    keep_regions: str | None = None,
     kind: str | None = None,
     regions: str | os.PathLike | Sequence[str] | pd.DataFrame | None = None,
     estimator: str = "shrinkage",
@@ -86,6 +87,9 @@ def load_cohort(
     where : str, optional
         A condition on the table's columns, such as ``"age < 10 and sex == 'M'"``. Scans that fail
         it are excluded before quality control and shrinkage; see `Cohort.filter`.
+    keep_regions : str, optional
+        A condition on the atlas's columns, such as ``"region not in ['Olfactory_L']"``. Regions
+        that fail it are excluded before any estimation; see `Cohort.filter_regions`.
     kind : {"series", "correlation", "fisher-z", "covariance"}, optional
         What the files contain. By default it is inferred, and series are preferred to matrices.
     regions : path-like, "aal", sequence of str or pandas.DataFrame, optional
@@ -199,6 +203,7 @@ def load_cohort(
         min_volumes=min_volumes,
         volumes=volumes or lengths,
         where=where,
+        keep_regions=keep_regions,
         provenance=provenance,
         jobs=jobs,
     )

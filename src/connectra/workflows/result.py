@@ -223,6 +223,7 @@ def _summarize_cohort(cohort: Cohort, shrinkage: float | None) -> CohortSummary:
         input="series" if cohort.has_series else "matrices",
         lengths=None if lengths is None else (min(lengths), int(np.median(lengths)), max(lengths)),
         filters=[FilterSummary(**vars(row_filter)) for row_filter in cohort.filters],
+        region_filters=list(cohort.region_filters),
     )
 
 

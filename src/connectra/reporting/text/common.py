@@ -36,7 +36,8 @@ def summarize_sample(result: Result, adjusted: list[str], class_counts: str = ""
         sentence += f" of {person_count:,} participants"
     sentence += " and "
     sentence += format_count(cohort.regions, "region")
-    if conditions := [item.expression for item in cohort.filters if item.expression]:
+    conditions = [item.expression for item in cohort.filters if item.expression]
+    if conditions := conditions + cohort.region_filters:
         sentence += f", selected by {format_list(map(_quote_condition, conditions))}"
     if adjusted:
         sentence += f", adjusting for {format_list(map(format_column_name, adjusted))}"
@@ -75,11 +76,13 @@ def assemble_methods(result: Result, steps: Iterable[str], per_fold: bool = Fals
 
 
 def describe_filters(result: Result) -> Iterator[str]:
-    """Yield one sentence per condition that selected scans, with its counts."""
+    """Yield one sentence per condition that selected scans or regions."""
     for item in result.cohort.filters:
         rule = f"The condition {_quote_condition(item.expression)}" if item.expression else "A mask"
         kept_count = item.input_count - item.excluded_count
         yield f"{rule} selected {kept_count:,} of {format_count(item.input_count, 'scan')}."
+    for condition in result.cohort.region_filters:
+        yield f"The condition {_quote_condition(condition)} selected the regions."
 
 
 def describe_groups(group_count: int, column: str | None) -> str:

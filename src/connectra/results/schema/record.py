@@ -27,6 +27,7 @@ class CohortSummary(Struct, frozen=True, kw_only=True):
     input: Literal["series", "matrices"]
     lengths: tuple[int, int, int] | None  # minimum, median and maximum number of volumes
     filters: list[FilterSummary] = field(default_factory=list)  # in the order of application
+    region_filters: list[str] = []  # the conditions that selected regions
 
 
 class RunRecord(Struct, frozen=True, kw_only=True, omit_defaults=True):
