@@ -61,6 +61,8 @@ def test_numbered_regions_are_selected_by_number(series):
         ("x > 100", "matches none of the 6 regions"),
         ("region == 'A_L'", "leaves 1 of 6"),
         ("region not in ['A_L', 'D_L']", "D_L"),
+        ("name == 'A_L'", "The atlas has no column 'name'"),
+        ("A_L", r"such as region in \['A_L', 'C_R'\]"),
         ("y < 0", "no values for y"),
         (["A_L", "A_R"], "must be a condition"),
     ],
@@ -68,6 +70,13 @@ def test_numbered_regions_are_selected_by_number(series):
 def test_invalid_condition_raises(series, condition, message):
     with pytest.raises(InputError, match=message):
         Cohort(series, None, TABLE, regions=ATLAS, keep_regions=condition)
+
+
+def test_unknown_region_of_a_large_atlas_lists_similar_names():
+    names = [*(f"Area_{k}" for k in range(38)), "Thalamus_L", "Thalamus_R"]
+    series = np.random.default_rng(0).normal(size=(3, 60, 40))
+    with pytest.raises(InputError, match=r"40 values are: Thalamus_., Thalamus_.\."):
+        Cohort(series, regions=names, keep_regions="region != 'Thalamus'")
 
 
 def test_model_regions_must_meet_the_condition(series):

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from connectra.data.exclusions import ExclusionCode
 from connectra.data.quality_control import ExclusionCauses
+from connectra.design.columns import TABLE_TITLE
 from connectra.design.expressions import evaluate_condition
 from connectra.exceptions import InputError
 
@@ -65,10 +66,13 @@ def apply_region_filter(
 
 def match_regions(condition: str, atlas: pd.DataFrame, parameter: str) -> np.ndarray:
     """Return the mask (n_regions,) of the rows of `atlas`, at least one, that meet `condition`."""
-    example = "such as \"region in ['A', 'B']\" or \"network == 'Default'\""
+    first, last = atlas["region"].iloc[[0, -1]]
+    example = f"region in {[first, last]}"
     if not isinstance(condition, str):
-        raise InputError(f"`{parameter}` must be a condition, {example}.", parameter)
-    mask = evaluate_condition(condition, atlas, parameter)
+        raise InputError(f'`{parameter}` must be a condition, such as "{example}".', parameter)
+    table = atlas.copy()
+    table.attrs = {TABLE_TITLE: "atlas"}
+    mask = evaluate_condition(condition, table, parameter, example)
     if not mask.any():
         empty = atlas.columns[atlas.isna().all()]
         hint = f" The atlas has no values for {', '.join(empty)}." if len(empty) else ""

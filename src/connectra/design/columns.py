@@ -34,6 +34,7 @@ _ABBREVIATIONS = (
     {"l": "left", "r": "right", "a": "ambidextrous"},
     {"y": "yes", "n": "no"},
 )
+TABLE_TITLE = "title"  # the key in `DataFrame.attrs` of another table's name in messages
 
 
 def find_column(participants: pd.DataFrame, name: str) -> pd.Series:
@@ -52,7 +53,8 @@ def find_column(participants: pd.DataFrame, name: str) -> pd.Series:
     hint = f"Its columns are: {format_truncated_list(names, 30)}."
     if similar := get_close_matches(name, names, n=1):
         hint = f"Did you mean '{similar[0]}'?"
-    raise InputError(f"The participants table has no column '{name}'. {hint}")
+    title = participants.attrs.get(TABLE_TITLE, "participants table")
+    raise InputError(f"The {title} has no column '{name}'. {hint}")
 
 
 def has_column(participants: pd.DataFrame, name: str) -> bool:
@@ -198,10 +200,10 @@ def match_level(factor: pd.Series, value: object) -> str:
     levels = sorted(str(level) for level in factor.dropna().unique())
     (index,) = encode_levels(pd.Series([value], dtype=object), levels)
     if index < 0:
-        raise InputError(
-            f"Column '{factor.name}' has no value '{value}'. "
-            f"Its values are: {format_truncated_list(levels, 30)}."
-        )
+        hint = f"Its values are: {format_truncated_list(levels, 30)}."
+        if len(levels) > 30 and (similar := get_close_matches(str(value), levels)):
+            hint = f"The most similar of its {len(levels):,} values are: {', '.join(similar)}."
+        raise InputError(f"Column '{factor.name}' has no value '{value}'. {hint}")
     return levels[index]
 
 

@@ -37,7 +37,10 @@ ORIGINAL_LEVELS = "original_levels"
 
 
 def evaluate_condition(
-    expression: str, table: pd.DataFrame, parameter: str = "where"
+    expression: str,
+    table: pd.DataFrame,
+    parameter: str = "where",
+    example: str = "age >= 18 and sex == 'M'",
 ) -> np.ndarray:
     """Return the rows of `table` for which a condition is true.
 
@@ -53,6 +56,8 @@ def evaluate_condition(
         One row per scan.
     parameter : str, default "where"
         The caller's parameter that contains `expression`, for error messages.
+    example : str
+        A valid condition, for error messages.
 
     Returns
     -------
@@ -73,7 +78,7 @@ def evaluate_condition(
     except (SyntaxError, ValueError, TypeError, ArithmeticError) as error:
         raise InputError(
             f'Cannot evaluate `{parameter}` "{expression[:200]}": {error.args[0]}. Write '
-            "comparisons such as age >= 18 and sex == 'M', with text in quotes.",
+            f"comparisons such as {example}, with text in quotes.",
             parameter,
         ) from None
     except (RecursionError, MemoryError):
