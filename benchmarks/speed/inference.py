@@ -18,6 +18,7 @@ from benchmarks.speed.regression import SIZES, TRAITS, draw_study
 from connectra import ConnReg, from_fisher
 from connectra._utils.parallel import Runner
 from connectra.connectome.combat import ComBat
+from connectra.connectome.edge_set import EdgeSet
 from connectra.connectome.fisher import build_symmetric_matrix
 from connectra.connectome.networks import encode_network_pairs
 from connectra.connreg.solvers.lasso import FOLD_COUNT
@@ -90,7 +91,7 @@ def iter_cluster_cases(work_directory, regions, flips, permutations):
     for name, method in (("nbs", "nbs"), ("tfce", "tfnbs")):
         threshold = CLUSTER_STATISTICS[name].default_threshold
         options = {"cluster_thresholds": {name: threshold}, "flips": flips, "runner": Runner(1)}
-        options |= {"invert_link": np.tanh, "are_edges": True}
+        options |= {"invert_link": np.tanh, "edge_set": EdgeSet(regions)}
         yield Case(
             f"{name.upper()}, {flips:,} resamples",
             f"152 x {regions} regions",

@@ -12,10 +12,12 @@ from benchmarks.validity.calibration.table import LEVEL, SEED
 from connectra import Cohort, load_cohort, regress
 from connectra._utils.parallel import Runner
 from connectra._utils.random_streams import create_replicate_rng
+from connectra.connectome.edge_set import EdgeSet
 from connectra.connectome.fisher import (
     build_symmetric_matrix,
     compute_arctanh_edges,
     compute_shrunk_fisher_edges,
+    count_regions,
     extract_lower_triangle,
 )
 from connectra.connectome.networks import encode_network_pairs
@@ -52,7 +54,7 @@ def run_label_tests(
     codes = encode_network_pairs(find_cohort_communities(z, None))[1]
     contrasts = {Hypothesis((0,)): np.ones(1)}
     families = {"edges": None, "network_pairs": codes, "mean_connectivity": 0 * codes}
-    options |= {"invert_link": np.tanh, "are_edges": True}
+    options |= {"invert_link": np.tanh, "edge_set": EdgeSet(count_regions(z.shape[1]))}
     return run_response_tests(z, label[:, None], contrasts, families, **options), codes
 
 

@@ -60,6 +60,13 @@ class RegressionOptions(Struct, frozen=True, kw_only=True):
         dict[str, str] | None, Option("", "Each factor's reference level (default: its first).")
     ] = None
     harmonize: Harmonize = None
+    seed_regions: Annotated[
+        str | None,
+        Option("CONDITION", "Test only the edges of these regions of the atlas.", _INFERENCE),
+    ] = None
+    measure: Annotated[
+        str, Option("NAME", "What an edge measures: correlation or partial.", _INFERENCE)
+    ] = "correlation"
     pairwise: Annotated[
         str | None, Option("COLUMN", "Compare all levels of this tested factor.", _INFERENCE)
     ] = None

@@ -5,7 +5,12 @@ import pytest
 from scipy import stats
 from scipy.sparse.csgraph import connected_components
 
-from connectra.connectome.fisher import build_symmetric_matrix, extract_lower_triangle
+from connectra.connectome.edge_set import EdgeSet
+from connectra.connectome.fisher import (
+    build_symmetric_matrix,
+    count_regions,
+    extract_lower_triangle,
+)
 from connectra.inference.clusters import find_components
 from connectra.inference.hypotheses import ScoreScale
 
@@ -13,7 +18,7 @@ from connectra.inference.hypotheses import ScoreScale
 def compute_edge_statistics(t, threshold):
     """Return each edge's component label (-1 if it has none), extent and TFCE."""
     edges = np.flatnonzero(np.abs(t) > threshold)
-    components = find_components(edges, t[edges], len(t), threshold)
+    components = find_components(edges, t[edges], EdgeSet(count_regions(len(t))), threshold)
     labels, extents, enhanced = np.full(len(t), -1), np.zeros(len(t)), np.zeros(len(t))
     for array, values in zip((labels, extents, enhanced), components[1:], strict=True):
         array[components.edges] = values

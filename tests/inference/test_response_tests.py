@@ -6,7 +6,8 @@ from scipy import stats
 from scipy.sparse.csgraph import connected_components
 
 from connectra._utils.parallel import Runner
-from connectra.connectome.fisher import build_symmetric_matrix
+from connectra.connectome.edge_set import EdgeSet
+from connectra.connectome.fisher import build_symmetric_matrix, count_regions
 from connectra.connectome.networks import encode_network_pairs
 from connectra.inference import scores
 from connectra.inference.basis import BasisFactory
@@ -34,7 +35,7 @@ def draw_study(scan_count, region_count):
 
 def run_tests(z, design, codes, contrasts=CONTRASTS, groups=None, flips=199):
     options = {"cluster_thresholds": {"nbs": 2.0, "tfce": 1.0}, "flips": flips, "runner": Runner(1)}
-    options |= {"invert_link": np.tanh, "are_edges": True}
+    options |= {"invert_link": np.tanh, "edge_set": EdgeSet(count_regions(z.shape[1]))}
     families = {"edges": None, "network_pairs": codes, "mean_connectivity": 0 * codes}
     return run_response_tests(z, design, contrasts, families, groups, **options)
 

@@ -5,6 +5,8 @@ from math import isqrt
 import numpy as np
 from scipy.cluster.hierarchy import fcluster, linkage
 
+from connectra.connectome.edge_set import EdgeSet
+
 MAX_COMMUNITY_COUNT = 7
 
 
@@ -28,13 +30,17 @@ def find_communities(correlation: np.ndarray) -> np.ndarray:
     return np.argsort(np.argsort(-np.bincount(labels), kind="stable"))[labels]
 
 
-def encode_network_pairs(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def encode_network_pairs(
+    labels: np.ndarray, edge_set: EdgeSet | None = None
+) -> tuple[np.ndarray, np.ndarray]:
     """Assign each edge to the pair of functional networks that it connects.
 
     Parameters
     ----------
     labels : ndarray of shape (n_regions,)
         The index of each region's functional network.
+    edge_set : EdgeSet, optional
+        The edges to assign; by default all.
 
     Returns
     -------
@@ -43,7 +49,7 @@ def encode_network_pairs(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     codes : ndarray of shape (n_edges,)
         Each edge's row in `pairs`.
     """
-    first, second = labels[np.array(np.tril_indices(len(labels), -1))].astype(np.int64)
+    first, second = labels[(edge_set or EdgeSet(len(labels))).ends].astype(np.int64)
     keys = np.minimum(first, second) * len(labels) + np.maximum(first, second)
     pairs, codes = np.unique(keys, return_inverse=True)
     return np.column_stack(np.divmod(pairs, len(labels))), codes

@@ -5,14 +5,13 @@ Edges are connected if they share a region and have the same sign.
 
 from abc import abstractmethod
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import ClassVar, NamedTuple
 
 import numpy as np
 
 from connectra._utils.compilation import compile_kernel
 from connectra._utils.union_find import find_root
-from connectra.connectome.fisher import count_regions
+from connectra.connectome.edge_set import EdgeSet
 from connectra.inference.hypotheses import ScoreScale
 from connectra.inference.scores import ScoreTile
 from connectra.inference.statistics import Statistic
@@ -43,12 +42,12 @@ class Components(NamedTuple):
 
 
 def find_components(
-    edges: np.ndarray, t: np.ndarray, edge_count: int, threshold: float
+    edges: np.ndarray, t: np.ndarray, edge_set: EdgeSet, threshold: float
 ) -> Components:
-    """Find the components of `edges`, indices among `edge_count` whose `t` is past `threshold`."""
+    """Find the components of `edges`, indices in `edge_set` whose `t` is past `threshold`."""
     order = np.argsort(-np.abs(t))
     edges, t = edges[order], t[order].astype(np.float64)
-    return Components(edges, *_merge_edges(edges, t, *_get_edge_ends(edge_count), threshold))
+    return Components(edges, *_merge_edges(edges, t, *edge_set.ends, threshold))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,6 +56,7 @@ class ClusterStatistic(Statistic):
 
     default_threshold: ClassVar[float]
     responses: range
+    edge_set: EdgeSet
     threshold: float
     scale: ScoreScale
 
@@ -72,7 +72,7 @@ class ClusterStatistic(Statistic):
         """Return the components of the edges whose `scores`, shape (M,), are past the threshold."""
         edges = np.flatnonzero(np.abs(scores) > self.scale.convert_to_score(self.threshold))
         t = self.scale.convert_to_t(scores[edges])
-        return find_components(edges, t, len(scores), self.threshold)
+        return find_components(edges, t, self.edge_set, self.threshold)
 
     def create_accumulator(self, flip_count: int) -> np.ndarray:
         """Return a buffer for the scores of all edges."""
@@ -116,12 +116,6 @@ CLUSTER_STATISTICS: dict[str, type[ClusterStatistic]] = {
     "nbs": ClusterExtent,
     "tfce": ClusterEnhancement,
 }
-
-
-@lru_cache(maxsize=1)
-def _get_edge_ends(edge_count: int) -> tuple[np.ndarray, np.ndarray]:
-    rows, columns = np.tril_indices(count_regions(edge_count), -1)
-    return rows.astype(np.int32), columns.astype(np.int32)
 
 
 @compile_kernel

@@ -6,6 +6,7 @@ from math import isqrt
 import numpy as np
 
 from connectra._utils.compilation import compile_kernel
+from connectra.connectome.edge_set import EdgeSet
 from connectra.connectome.fisher import count_regions
 from connectra.inference.scores import ScoreTile
 from connectra.inference.statistics import Statistic
@@ -16,19 +17,28 @@ REFERENCE_FLIP_COUNT = 999
 
 @dataclass(frozen=True)
 class RegionSumOfSquares(Statistic):
-    """The sums of all flips, shape (flips, K). Detects changes of either sign around one region."""
+    """The sums of all flips, shape (flips, K). Detects changes of either sign around one region.
+
+    The responses are the edges of `edge_set`, or by default all edges of a connectome.
+    """
 
     responses: range
+    edge_set: EdgeSet | None = None
 
     def create_accumulator(self, flip_count: int) -> np.ndarray:
         """Return one zero per flip and region."""
-        return np.zeros((flip_count, count_regions(len(self.responses))), np.float32)
+        size = self.edge_set.region_count if self.edge_set else count_regions(len(self.responses))
+        return np.zeros((flip_count, size), np.float32)
 
     def add_tile(self, accumulator: np.ndarray, tile: ScoreTile) -> None:
         """Add each edge's squared score to both of its regions."""
+        scores = np.ascontiguousarray(tile.combine_columns())
+        if self.edge_set and not self.edge_set.is_complete:
+            _add_squares_by_ends(accumulator, scores, self.edge_set.ends[:, tile.edges].copy())
+            return
         row = (1 + isqrt(1 + 8 * tile.edges.start)) // 2
         column = tile.edges.start - row * (row - 1) // 2
-        _add_squares(accumulator, np.ascontiguousarray(tile.combine_columns()), row, column)
+        _add_squares(accumulator, scores, row, column)
 
 
 def standardize_region_sums(
@@ -43,6 +53,16 @@ def standardize_region_sums(
     centred = sums - null.mean(axis=0)
     centred *= compute_reciprocal(null.std(axis=0), 1e-6 * null.mean())
     return centred[0].copy(), centred.max(axis=1)
+
+
+@compile_kernel
+def _add_squares_by_ends(sums: np.ndarray, scores: np.ndarray, ends: np.ndarray) -> None:
+    """Accumulate `scores`, (flips, edges), whose regions are `ends`, (2, edges)."""
+    for flip in range(len(scores)):
+        for edge in range(scores.shape[1]):
+            square = scores[flip, edge] * scores[flip, edge]
+            sums[flip, ends[0, edge]] += square
+            sums[flip, ends[1, edge]] += square
 
 
 @compile_kernel

@@ -12,7 +12,7 @@ from scipy.stats import false_discovery_control
 
 from connectra._utils.arrays import allocate_array, is_large, map_rows
 from connectra._utils.parallel import Runner
-from connectra.connectome.fisher import count_regions
+from connectra.connectome.edge_set import EdgeSet
 from connectra.inference.clusters import CLUSTER_STATISTICS, ClusterStatistic
 from connectra.inference.hypotheses import Hypothesis
 from connectra.inference.intervals import Estimates, fit_least_squares
@@ -86,7 +86,7 @@ def run_response_tests(
     groups: np.ndarray | None = None,
     *,
     invert_link: Callable[[np.ndarray], np.ndarray] = np.asarray,
-    are_edges: bool = False,
+    edge_set: EdgeSet | None = None,
     cluster_thresholds: Mapping[str, float] | None = None,
     unharmonized: np.ndarray | None = None,
     flips: int = 9999,
@@ -111,8 +111,8 @@ def run_response_tests(
         Scans with equal labels are flipped together.
     invert_link : callable, optional
         Converts `values` to the scale of the estimates, before they are averaged.
-    are_edges : bool
-        Whether the values are a connectome's edges, in edge order. Regions are then tested too.
+    edge_set : EdgeSet, optional
+        The edges that the values measure, if they are edges. Regions are then tested too.
     cluster_thresholds : mapping of str to float, optional
         For edges, the threshold on t of each cluster statistic to compute, "nbs" or "tfce".
     unharmonized, flips, seed, runner
@@ -151,13 +151,17 @@ def run_response_tests(
     clusters = {
         name: [
             CLUSTER_STATISTICS[name](
-                responses=edges, threshold=threshold, scale=key.compute_scale(design)
+                responses=edges,
+                edge_set=edge_set,
+                threshold=threshold,
+                scale=key.compute_scale(design),
             )
             for key in contrasts
         ]
         for name, threshold in (cluster_thresholds or {}).items()
+        if edge_set
     }
-    region_sums: list[Statistic] = [RegionSumOfSquares(edges)] if are_edges else []
+    region_sums: list[Statistic] = [RegionSumOfSquares(edges, edge_set)] if edge_set else []
     by_family = [kind(span) for span in spans.values() for kind in (MaxScore, ScoreHistogram)]
     hypotheses = {
         key: [*region_sums, *by_family, *(statistics[index] for statistics in clusters.values())]
@@ -176,12 +180,12 @@ def run_response_tests(
         uses_cosets=is_large(values.shape),
     )
     results = references = list(flip(hypotheses, flips=flips, label=label).values())
-    if are_edges and 0 < flips < REFERENCE_FLIP_COUNT:
+    if edge_set and 0 < flips < REFERENCE_FLIP_COUNT:
         regions_only = dict.fromkeys(contrasts, region_sums)
         references = list(flip(regions_only, flips=REFERENCE_FLIP_COUNT, label="Regions").values())
     return ResponseTests(
         {name: _test_family(results, fit, span) for name, span in spans.items()},
-        _test_regions(results, references, edges) if are_edges else None,
+        _test_regions(results, references, edge_set) if edge_set else None,
         {name: _test_clusters(results, items) for name, items in clusters.items()},
     )
 
@@ -227,12 +231,13 @@ def _test_family(results: Sequence[FlipResult], fit: Estimates, family: range) -
 
 
 def _test_regions(
-    results: Sequence[FlipResult], references: Sequence[FlipResult], edges: range
+    results: Sequence[FlipResult], references: Sequence[FlipResult], edge_set: EdgeSet
 ) -> RegionTests:
     if not results[0].statistics:
-        missing = np.full((len(results), count_regions(len(edges))), np.nan)
+        missing = np.full((len(results), edge_set.region_count), np.nan)
         return RegionTests(missing, missing)
-    sums = ([r.statistics[RegionSumOfSquares(edges)] for r in rs] for rs in (results, references))
+    statistic = RegionSumOfSquares(range(len(edge_set)), edge_set)
+    sums = ([r.statistics[statistic] for r in rs] for rs in (results, references))
     observed, maxima = map(np.array, zip(*map(standardize_region_sums, *sums), strict=True))
     p_fwer = compute_max_statistic_p(maxima.max(axis=0).clip(0), observed.clip(0))
     return RegionTests(observed, p_fwer)

@@ -69,6 +69,8 @@ class RegressionFindings(Struct, frozen=True, kw_only=True):
     effects: list[EffectSpec] = field(default_factory=list)
     networks: dict[str, list[str]] = field(default_factory=dict)  # regions by functional network
     network_source: Literal["atlas", "communities"] | None = None
+    seed_regions: list[str] = []  # the regions that the option of this name selected
+    tested_edge_count: int | None = None
     tfce_exponents: tuple[float, float] | None = None  # of the extent and of the height
     group_column: str | None = None  # divides the demographics and the group means
     site_column: str | None = None

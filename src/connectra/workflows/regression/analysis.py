@@ -3,16 +3,17 @@
 import functools
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from time import perf_counter
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from connectra._utils.arrays import map_rows
+from connectra._utils.arrays import LazyRows, map_rows
 from connectra._utils.parallel import Runner
 from connectra.connectome.combat import ComBat
+from connectra.connectome.edge_set import EdgeSet
 from connectra.connectome.fisher import compute_shrunk_fisher_edges
 from connectra.connreg.bootstrap import compute_stability
 from connectra.connreg.diagnostics import compute_diagnostics
@@ -20,6 +21,7 @@ from connectra.connreg.model import fit_sparse
 from connectra.connreg.permutation import count_permuted_selections, describe_nonexchangeability
 from connectra.connreg.solvers.base import Solver
 from connectra.connreg.solvers.blocks import get_max_block_size
+from connectra.connreg.solvers.mssl import MsslSolver
 from connectra.inference.clusters import EXTENT_EXPONENT, HEIGHT_EXPONENT
 from connectra.inference.partial_test import PartialTest, run_partial_test
 from connectra.inference.response_tests import ResponseTests
@@ -33,6 +35,7 @@ from connectra.workflows.regression.responses.base import RESPONSES
 from connectra.workflows.regression.responses.correlation import Correlation
 from connectra.workflows.regression.sample import Sample
 from connectra.workflows.regression.saved_model import build_saved_model
+from connectra.workflows.regression.seeds import select_tested_edges
 from connectra.workflows.regression.tables import (
     SparseResult,
     build_covariates_table,
@@ -60,6 +63,17 @@ class RegressionRun:
     findings: dict[str, Any] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     timings: dict[str, float] = field(default_factory=dict)
+    mean_edges: np.ndarray = field(init=False)  # of all entries of the matrix logarithms
+
+    @functools.cached_property
+    def edge_set(self) -> EdgeSet:
+        """The tested edges."""
+        return select_tested_edges(self.sample.cohort, self.options.seed_regions)
+
+    @functools.cached_property
+    def correlation(self) -> Correlation:
+        """The tested edges on the scale of the option `measure`."""
+        return Correlation(self.sample, self.groups, self.options)
 
     def compute_result(self, jobs: int | None) -> RegressionResult:
         """Run all steps. The Fisher transform uses `jobs` local threads."""
@@ -68,7 +82,9 @@ class RegressionRun:
         edges, combat, partial_tests = self.test_fisher_edges(jobs)
         self.notes += [note for test in partial_tests for note in test.notes]
         sparse = self.fit_sparse_model(edges)
-        diagnostics = compute_diagnostics(edges, cohort.matrices.edges, matrix)
+        indices = self.edge_set.indices
+        correlations = LazyRows(edges.shape, lambda rows: cohort.matrices.edges[rows][:, indices])
+        diagnostics = compute_diagnostics(edges, correlations, matrix)
         self.arrays["details/diagnostics"] = diagnostics | {"subject_ids": np.array(cohort.ids)}
         del edges  # frees their memory for the responses
         correlation_tests = self._analyze_responses()
@@ -91,6 +107,8 @@ class RegressionRun:
             length_handling=length_note,
             stability_threshold=sparse.stability.threshold if sparse.stability else None,
             groups=None if self.groups is None else int(self.groups.max()) + 1,
+            seed_regions=[cohort.regions[index] for index in self.edge_set.seeds or ()],
+            tested_edge_count=len(self.edge_set),
             **self.findings,
         )
         return build_result(
@@ -102,18 +120,26 @@ class RegressionRun:
             notes=self.notes,
             timings=self.timings,
             arrays=self.arrays,
-            model=build_saved_model(self.sample, sparse.fit, combat, self.options.harmonize),
+            model=build_saved_model(
+                self.sample, sparse.fit, combat, self.options.harmonize, self.edge_set
+            ),
         )
 
     def test_fisher_edges(
         self, jobs: int | None
     ) -> tuple[np.ndarray, ComBat | None, list[PartialTest]]:
-        """Return the matrix logarithms' edges, their harmoniser, and each family's test of them."""
+        """Return the matrix logarithms' tested edges, their harmoniser, and each family's test.
+
+        If the measure is the partial correlation, the omnibus `p` is that of its edges instead.
+        """
         cohort, matrix, options = self.sample.cohort, self.sample.matrix, self.options
         with self._record_time("networks"):
             raw = compute_shrunk_fisher_edges(cohort.matrices.edges, cohort.shrinkage, jobs)
-            checks.check_edges_vary(raw, cohort.regions)
+            tested_raw = self.edge_set.select_columns(raw)
+            checks.check_edges_vary(tested_raw, cohort.regions, self.edge_set)
             edges, combat = harmonize_edges(raw, self.sample, options.harmonize)
+            self.mean_edges = edges.mean(axis=0, dtype=np.float64)
+            edges, raw = self.edge_set.select_columns(edges) if combat else tested_raw, tested_raw
         test = functools.partial(
             run_partial_test, flips=options.flips, seed=options.seed, runner=self.runner
         )
@@ -121,15 +147,23 @@ class RegressionRun:
             tests = [
                 test(edges, matrix, f.terms, self.groups, unharmonized=raw) for f in self.families
             ]
+            if options.measure == "partial" and options.flips:
+                tests = [
+                    replace(own, p=test(self.correlation.values, matrix, f.terms, self.groups).p)
+                    for own, f in zip(tests, self.families, strict=True)
+                ]
         return edges, combat, tests
 
     def fit_sparse_model(self, edges: np.ndarray) -> SparseResult:
         """Fit the sparse model to `edges`, (n, M), and run its permutations and bootstraps."""
         options, groups, runner = self.options, self.groups, self.runner
         tested, nuisance = np.hsplit(self.sample.matrix, [self.sample.design.n_tested])
+        solver = self.solver
+        if isinstance(solver, MsslSolver) and not self.edge_set.is_complete:
+            # The screen by region presumes all edges.
+            solver = replace(solver, max_exhaustive_edge_count=len(self.edge_set))
         with self._record_time("fit"):
-            mean_edges = edges.mean(axis=0, dtype=np.float64)
-            fit, data = fit_sparse(self.solver, tested, edges, nuisance, groups, options.seed)
+            fit, data = fit_sparse(solver, tested, edges, nuisance, groups, options.seed)
         null_counts = stability = None
         with self._record_time("permutations"):
             if options.permutations and (cause := describe_nonexchangeability(data)):
@@ -147,14 +181,20 @@ class RegressionRun:
         is_limited = self.solver.is_joint and block_size < edges.shape[1]
         self.findings["block_limit"] = block_size if is_limited else None
         shrinkage = self.sample.cohort.shrinkage
-        return SparseResult(fit, null_counts, stability, tested, mean_edges, shrinkage)
+        return SparseResult(
+            fit, null_counts, stability, tested, self.mean_edges, shrinkage, self.edge_set
+        )
 
     def _analyze_responses(self) -> list[ResponseTests]:
         """Test every response. Return each family's tests of the correlations."""
         results = {}
         for response_class in RESPONSES:
             with self._record_time(f"{response_class.__name__.lower()}_tests"):
-                response = response_class(self.sample, self.groups, self.options)
+                response = (
+                    self.correlation
+                    if response_class is Correlation
+                    else response_class(self.sample, self.groups, self.options)
+                )
                 tests = [response.run_tests(f, runner=self.runner) for f in self.families]
             by_family = list(zip(self.families, tests, strict=True))
             for family, family_tests in by_family:
@@ -173,15 +213,16 @@ class RegressionRun:
         self.findings["network_source"] = response.network_source
         if self.options.cluster == "tfce":
             self.findings["tfce_exponents"] = EXTENT_EXPONENT, float(HEIGHT_EXPONENT)
-        correlations = map_rows(
-            response.invert_link, response.values, np.empty_like(response.values)
+        all_correlations = map_rows(
+            response.invert_link, response.all_values, np.empty_like(response.all_values)
         )
+        correlations = self.edge_set.select_columns(all_correlations)
         sample, (cohort, design, matrix, _) = self.sample, self.sample
         variables = demographics.read_design_variables(design.spec, cohort.participants)
         group = details.select_group(sample, variables)
         self.tables |= demographics.describe_sample(cohort, variables.values(), group, self.groups)
         nuisance = demographics.find_nuisance_variables(cohort.participants)
-        self.arrays["details/group_means"] = details.compute_group_means(correlations, group)
+        self.arrays["details/group_means"] = details.compute_group_means(all_correlations, group)
         self.findings["group_column"] = None if group is None else group.name
         self.findings["imbalances"] = details.find_imbalances(
             sample, variables, self.options.groups, self.units

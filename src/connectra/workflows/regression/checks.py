@@ -4,16 +4,24 @@ import numpy as np
 
 from connectra._utils.arrays import MIN_MAPPED_BYTES, is_large, release_pages
 from connectra._utils.memory import require_memory
+from connectra._utils.parallel import THREAD_BUDGET
+from connectra._utils.validation import check_choice
+from connectra.connectome.edge_set import EdgeSet
+from connectra.connectome.shrinkage import MIN_EIGENVALUE, find_smallest_eigenvalue
 from connectra.connreg.solvers.base import Solver
+from connectra.data.cohort import Cohort
 from connectra.exceptions import InputError
 from connectra.inference.clusters import CLUSTER_STATISTICS
 from connectra.options import RegressionOptions
 from connectra.workflows.regression.edge_names import get_edge_regions
 from connectra.workflows.regression.families import Family
 from connectra.workflows.regression.sample import Sample
+from connectra.workflows.regression.seeds import select_tested_edges
 
 MIN_RESAMPLES = 19  # the smallest p-value is 1 / (resamples + 1)
 _CLUSTER_THRESHOLD_RANGE = (0.5, 20)
+# Rounding to three decimals changes the eigenvalues of a few hundred regions by this much.
+_MIN_STABLE_EIGENVALUE = 0.01
 
 
 def check_p_resolution(name: str, count: int) -> None:
@@ -56,13 +64,14 @@ def check_memory(
 ) -> None:
     """Raise `InputError` if the memory is too small for the tested columns and concurrent fits."""
     scan_count, region_count = len(sample.cohort), len(sample.cohort.regions)
-    edge_count = region_count * (region_count - 1) // 2
+    edge_set = select_tested_edges(sample.cohort, options.seed_regions)
+    edge_count = len(edge_set)
     column_count = sum(len(family.columns) for family in families)
     # Two working copies of the edges and the tables; then the flips' statistics. The other copies
     # are in memory only if they are too small to be mapped.
-    shape = scan_count, edge_count
-    copy_bytes = (4 if is_large(shape) else 8) * scan_count * edge_count
-    copy_count = 2 if copy_bytes >= MIN_MAPPED_BYTES else 5
+    shape = scan_count, edge_set.total_count
+    copy_bytes = (4 if is_large(shape) else 8) * scan_count * edge_set.total_count
+    copy_count = 2 if copy_bytes >= MIN_MAPPED_BYTES else 5 + (options.measure == "partial")
     data_bytes = copy_count * copy_bytes + 400 * edge_count * column_count
     flip_bytes = (
         8 * options.flips * ((6 + region_count) * column_count + 20 * len(sample.design.terms))
@@ -79,9 +88,34 @@ def check_memory(
     )
 
 
-def check_edges_vary(edges: np.ndarray, regions: list[str]) -> None:
-    """Raise `InputError` if a column of `edges`, shape (n, M), is constant."""
-    first, second = get_edge_regions(regions, np.flatnonzero(np.ptp(edges, axis=0) < 1e-12))
+def check_measure(cohort: Cohort, measure: str) -> list[str]:
+    """Raise `InputError` if `cohort` cannot give `measure`. Return a note if it is unstable."""
+    check_choice("measure", measure, ("correlation", "partial"))
+    if measure == "correlation":
+        return []
+    intensity = cohort.shrinkage
+    bound = (_MIN_STABLE_EIGENVALUE - intensity) / (1 - intensity)
+    unshrunk, index = find_smallest_eigenvalue(cohort.matrices, bound, jobs=THREAD_BUDGET.get())
+    if index is None:
+        return []
+    smallest = intensity + (1 - intensity) * unshrunk
+    message = (
+        f"The connectome of {cohort.ids[index]} is nearly singular: its smallest eigenvalue is "
+        f"{smallest:.2g} at a shrinkage of {intensity:.3g}, so its partial correlations are"
+    )
+    if smallest < MIN_EIGENVALUE / 2:
+        raise InputError(
+            f"{message} undefined. Set a larger `shrinkage`, such as 0.1.", "shrinkage"
+        )
+    return [
+        f"{message} sensitive to noise and rounding. Time series with the default estimator, or "
+        "Cohort(shrinkage=0.1) in Python, give more stable ones."
+    ]
+
+
+def check_edges_vary(edges: np.ndarray, regions: list[str], edge_set: EdgeSet) -> None:
+    """Raise `InputError` if a column of `edges`, those of `edge_set`, is constant."""
+    first, second = get_edge_regions(regions, edge_set.indices[np.ptp(edges, axis=0) < 1e-12])
     release_pages(edges)
     if len(first):
         raise InputError(

@@ -24,6 +24,11 @@ def predict_connectomes(
 ) -> PredictionResult:
     """Predict the connectome of each row of `participants`, in Fisher and in correlation space."""
     start_time, row_count = perf_counter(), len(participants)
+    if "edge_indices" in model.tensors:
+        raise InputError(
+            "The model was fitted with seed regions, so it has only their entries of the matrix "
+            "logarithm, and a connectome depends on all entries. Fit it without seed regions."
+        )
     if not row_count:
         raise InputError("The participants table has no rows. Specify one per prediction.")
     has_ids = id != "participant_id" or has_column(participants, id)

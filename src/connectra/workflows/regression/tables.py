@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from connectra.connectome.edge_set import EdgeSet
 from connectra.connreg.bootstrap import Stability
 from connectra.connreg.model import SparseFit, find_edge_pairs
 from connectra.connreg.permutation import compute_paper_p
@@ -20,7 +21,8 @@ from connectra.workflows.regression.families import Family
 class SparseResult(NamedTuple):
     """The sparse fit and its resamples, with the `tested` columns and the mean Fisher edges.
 
-    `shrinkage` is the intensity that was applied to the connectomes before the fit.
+    `shrinkage` is the intensity that was applied to the connectomes before the fit. The fit is of
+    the edges in `edge_set`, whereas `mean_edges` has all edges.
     """
 
     fit: SparseFit
@@ -29,6 +31,7 @@ class SparseResult(NamedTuple):
     tested: np.ndarray
     mean_edges: np.ndarray
     shrinkage: float
+    edge_set: EdgeSet
 
     def compute_coef(self, family: Family) -> np.ndarray:
         """Return the coefficients of the columns of `family`, shape (columns, M)."""
@@ -85,10 +88,14 @@ def build_edges_table(
 ) -> pd.DataFrame:
     """Return one row per column of `family` and edge."""
     column_count, edge_count = partial.t.shape
-    region_a, region_b = get_edge_regions(regions, np.tile(np.arange(edge_count), column_count))
+    indices = sparse.edge_set.indices
+    region_a, region_b = get_edge_regions(regions, np.tile(indices, column_count))
     contrasts = [effect.contrast for effect in family.effects]
-    differences = compute_differences(contrasts, sparse.tested, sparse.fit.coef, sparse.mean_edges)
-    delta_z, delta_r_sparse = (values[family.effect_indices].ravel() for values in differences)
+    coef = sparse.edge_set.expand_columns(sparse.fit.coef)  # untested entries keep their means
+    differences = compute_differences(contrasts, sparse.tested, coef, sparse.mean_edges)
+    delta_z, delta_r_sparse = (
+        d[np.ix_(family.effect_indices, indices)].ravel() for d in differences
+    )
     r = {
         column: getattr(tests.families[EDGES.table], name)[family.effect_indices].ravel()
         for name, column in EDGES.columns.items()
@@ -133,7 +140,8 @@ def build_edge_pairs_table(regions: list[str], sparse: SparseResult) -> pd.DataF
     """Return one row per conditionally dependent pair of edges, the strongest first."""
     fit, stability = sparse.fit, sparse.stability
     pairs, scales = find_edge_pairs(fit.precision), np.sqrt(fit.precision.diagonal())
-    ends = (*get_edge_regions(regions, pairs.row), *get_edge_regions(regions, pairs.col))
+    first, second = sparse.edge_set.indices[np.array(pairs.coords)]
+    ends = (*get_edge_regions(regions, first), *get_edge_regions(regions, second))
     table = pd.DataFrame(
         {
             **{f"region_{end}": x for end, x in zip("abcd", ends, strict=True)},

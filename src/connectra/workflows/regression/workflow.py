@@ -70,6 +70,7 @@ def regress(
     with Runner(**asdict(execution)) as runner, allow_threads(execution.jobs):
         local_fit_count = 1 if execution.scheduler else runner.workers
         checks.check_memory(sample, families, solver, options, local_fit_count)
+        notes += checks.check_measure(sample.cohort, options.measure)
         run = RegressionRun(sample, families, groups, options, solver, runner, notes=notes)
         result = run.compute_result(execution.jobs)
     result.run["findings"]["imbalances"] += msgspec.to_builtins(imbalances)
