@@ -32,6 +32,8 @@ class Effect:
         Its name for readers, such as "diagnosis (patient minus control)".
     contrast : str
         The difference that is measured, such as "patient minus control".
+    spec : ContrastSpec
+        That difference as data.
     kind : {"levels", "slope", "curve"}
     variable : str
         The name of the variable that the contrast varies.
@@ -45,11 +47,12 @@ class Effect:
         self.key, self.column, self.is_pairwise = spec.name, spec.column, spec.is_pairwise
         self.term = spec.name if spec.is_pairwise else spec.term
         self.p = float(p_values[self.term])
-        self.kind = spec.contrast.kind
+        self.spec, self.kind = spec.contrast, spec.contrast.kind
         self.name = format_column_name(spec.name)
-        if self.kind == "levels":
-            self.name = f"{format_column_name(spec.term)} ({contrast_text})"
-        self.contrast = format_column_name(contrast_text)
+        if label := spec.contrast.format_label():
+            self.name = f"{format_column_name(spec.term)} ({label})"
+        # Format 1 stored a contrast only as text.
+        self.contrast = spec.contrast.format_text() if spec.contrast.variable else contrast_text
         self.variable = format_column_name(spec.contrast.variable)
         ends = spec.contrast.low, spec.contrast.high
         self.values = tuple(end if isinstance(end, str) else format_number(end) for end in ends)
@@ -70,6 +73,14 @@ def list_effects(result: RegressionData, pairwise: bool = False) -> list[Effect]
     findings = result.findings
     effects = [Effect(e, findings.contrasts[e.column], p_values) for e in findings.effects]
     return sorted((e for e in effects if e.is_pairwise == pairwise), key=lambda effect: effect.p)
+
+
+def label_columns(result: RegressionData, columns: pd.Series) -> pd.Series:
+    """Return the names for readers of design `columns`. A curve's columns keep their numbers."""
+    names = {
+        effect.column: effect.name for effect in list_effects(result) if effect.kind != "curve"
+    }
+    return columns.map({name: names.get(name, format_column_name(name)) for name in set(columns)})
 
 
 def select_effects(result: RegressionData, effects: list[Effect]) -> list[Effect]:

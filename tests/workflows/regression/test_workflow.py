@@ -11,7 +11,7 @@ from connectra import Cohort, InputError, from_fisher, load_cohort, predict, reg
 from connectra._utils.parallel import Runner
 from connectra.connectome.fisher import extract_lower_triangle
 from connectra.data.exclusions import ExclusionCode
-from connectra.results.schema.regression import ContrastSpec
+from connectra.results.schema.contrasts import ContrastSpec
 from connectra.workflows.regression import analysis
 
 QUICK = {"permutations": 0, "bootstraps": 0, "flips": 499}

@@ -21,6 +21,7 @@ PADDING = 4
 COLORBAR_LENGTH = 110
 COLORBAR_HEIGHT = 34  # with its labels
 LEGEND_CHARACTER_WIDTH = 3.9
+TITLE_WIDTH = 48  # characters per line
 
 
 class Panel:
@@ -55,7 +56,7 @@ class Panel:
         scale: ColorScale | None = None,
         **properties: Any,
     ) -> None:
-        self.name, self.title, self.scale = name, shorten_label(title, 64), scale
+        self.name, self.title, self.scale = name, shorten_label(title, 128), scale
         self.figure = Figure((size[0] / 72, size[1] / 72))
         FigureCanvasAgg(self.figure)  # reuses one renderer, and its cache of text sizes
         self.axes = self.figure.add_subplot(**properties)
@@ -66,7 +67,9 @@ class Panel:
         """Add the title, colour bar and legend, enlarge the figure to fit them, and lay it out."""
         figure, plot_box = self.figure, self.axes.get_tightbbox()
         assert plot_box is not None
-        stacked: list[Artist] = [figure.suptitle(self.title, x=0.02, ha="left")]
+        stacked: list[Artist] = [
+            figure.suptitle(textwrap.fill(self.title, TITLE_WIDTH), x=0.02, ha="left")
+        ]
         if self.legend_handles:
             longest = max(len(str(handle.get_label())) for handle in self.legend_handles)
             columns = max(1, int(plot_box.width // (LEGEND_CHARACTER_WIDTH * longest + 20)))

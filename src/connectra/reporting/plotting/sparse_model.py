@@ -11,7 +11,7 @@ from connectra.reporting.plotting.panel import Panel
 from connectra.reporting.plotting.regions import Regions
 from connectra.reporting.plotting.style import GREY, ColorScale, shorten_label, wrap_label
 from connectra.reporting.sections.blocks import Figure, select_largest
-from connectra.reporting.text.formatting import DASH, format_column_name
+from connectra.reporting.text.formatting import DASH
 
 PAIR_COLUMNS = ("region_a", "region_b", "region_c", "region_d")
 MAX_STABILITY_COLUMNS = 16
@@ -114,7 +114,7 @@ def _plot_covariate_stability(edges: pd.DataFrame, scale: ColorScale) -> Panel:
     subset = edges[edges["region_a"].isin(rows.levels[0]) & edges["region_b"].isin(rows.levels[1])]
     values = subset.pivot(index=keys, columns="term", values="stability").loc[rows, terms]
     labels = [_format_edge_label(*edge) for edge in rows]
-    columns = [wrap_label(format_column_name(term)) for term in terms]
+    columns = [wrap_label(term) for term in terms]
     title = "Covariate and edge"
     return charts.plot_heat_map("covariates", title, values.to_numpy(float), scale, labels, columns)
 

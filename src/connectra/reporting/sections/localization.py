@@ -115,7 +115,7 @@ class LocalizationSections:
             (
                 effect.key,
                 effect.name,
-                None if effect.kind == "levels" else effect.contrast,
+                None if effect.contrast in effect.name else effect.contrast,
                 None if effect.is_significant else "Not significant",
             )
             for effect in self.effects

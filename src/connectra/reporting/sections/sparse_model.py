@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from connectra.reporting.effects import Effect, select_effects
+from connectra.reporting.effects import Effect, label_columns, select_effects
 from connectra.reporting.plotting import sparse_model as figures
 from connectra.reporting.plotting.regions import Regions
 from connectra.reporting.sections.blocks import (
@@ -46,6 +46,7 @@ def build_sparse_section(result: RegressionData, effects: list[Effect]) -> list[
         return [INTRODUCTION, NULL_PARAGRAPH]
     columns = [column for term in terms for column in result.findings.terms[term]]
     edges = result.edges[result.edges["term"].isin(columns)]
+    edges = edges.assign(term=label_columns(result, edges["term"]))
     section: list[Block] = [INTRODUCTION, _build_term_table(result, terms)]
     section += _build_differences(result, regions, select_effects(result, effects))
     section += _build_edge_table(edges)
@@ -116,7 +117,6 @@ def _build_edge_table(edges: pd.DataFrame) -> list[Table]:
     if edges.empty:
         return []
     data = edges.sort_values("t", key=abs, ascending=False, kind="stable")
-    data["term"] = data["term"].map(format_column_name)
     columns = [
         Column("term", "Term"),
         Column("region_b", "Region"),

@@ -6,8 +6,10 @@ from collections.abc import Iterable
 
 import pandas as pd
 
+from connectra.results.schema.contrasts import format_variable
+
 SIGNIFICANCE_LEVEL = 0.05
-DASH = "\N{EN DASH}"
+DASH, TIMES = "\N{EN DASH}", "\N{MULTIPLICATION SIGN}"
 
 
 def format_count(count: float, noun: str) -> str:
@@ -41,8 +43,10 @@ def format_p_value(p: float | None) -> str:
 
 def format_column_name(column: str) -> str:
     """Remove formula syntax from a term or design column: 'C(sex)[T.2]' becomes 'sex = 2'."""
-    column = re.sub(r"(?<![^:])C\((\w+)\)", r"\1", column)
-    return re.sub(r"\[T\.(.*?)\](?=:|$)", r" = \1", column)
+    factors = re.split(r":(?![^(]*\)|[^[]*\])", column)
+    matches = (re.fullmatch(r"(.*?)(?:\[T\.(.*)\])?", factor, re.DOTALL) for factor in factors)
+    names = (format_variable(m[1]) + (f" = {m[2]}" if m[2] else "") for m in matches if m)
+    return f" {TIMES} ".join(names)
 
 
 def format_signed(value: float, spec: str = ".3f") -> str:

@@ -107,8 +107,8 @@ def _locate_effects(result: RegressionData, effects: list[Effect]) -> str:
         if family.summary_name:
             row = rows.loc[rows["t"].abs().idxmax()]
             effect = next(effect for effect in effects if effect.key == row["term"])
-            difference = _format_difference(row["estimate"], effect)
-            differences.append(f"{family.summary_name.format_map(row)} is {difference}")
+            subject = family.summary_name.format_map(row)
+            differences.append(_format_difference(subject, row["estimate"], effect))
     if parts:
         return "; ".join([f"significant for {format_list(parts, None)}", *differences[:1]])
     exception = ", but for no part of it on its own" if families else ""
@@ -126,11 +126,19 @@ def _format_members(result: RegressionData, family: FamilySpec, rows: pd.DataFra
     return f"{count:,} of {format_count(terms.eq(terms.iloc[0]).sum(), family.noun)}"
 
 
-def _format_difference(difference: float, effect: Effect) -> str:
-    """Format a difference as '0.083 lower for diagnosis = patient than for control'."""
-    direction = "higher" if difference > 0 else "lower"
-    low, high = effect.values
-    return f"{abs(difference):#.2g} {direction} for {effect.variable} = {high} than for {low}"
+def _format_difference(subject: str, difference: float, effect: Effect) -> str:
+    """Format a difference as '`subject` is 0.083 lower for group = patient than for control'."""
+    size = f"{abs(difference):#.2g} {'higher' if difference > 0 else 'lower'}"
+    spec, (low, high) = effect.spec, effect.values
+    if len(spec.by) > 1:
+        return f"for {subject.rstrip(',')}, the contrast ({effect.contrast}) is {difference:+#.2g}"
+    if spec.by:
+        low, high = spec.by[0].format_ends()
+        change = spec.format_change()
+        text = f"for {subject.rstrip(',')}, the {change} is {size} for {high} than for {low}"
+    else:
+        text = f"{subject} is {size} for {effect.variable} = {high} than for {low}"
+    return ", ".join(filter(None, [text, spec.format_conditions()]))
 
 
 def _describe_pairwise(result: RegressionData) -> Iterator[str]:

@@ -6,29 +6,9 @@ import pandas as pd
 from msgspec import Struct, field
 
 from connectra.options import RegressionOptions
+from connectra.results.schema.contrasts import ContrastSpec
 from connectra.results.schema.families import FamilySpec
 from connectra.results.storage import Result
-
-
-class ContrastSpec(Struct, frozen=True):
-    """The two values of `variable` that `delta_r` and `delta_z` compare: `high` minus `low`.
-
-    `kind` is "levels" for a level against the reference level, "slope" for one numeric column, and
-    "curve" for the columns of a spline or polynomial, which share one contrast.
-    """
-
-    kind: Literal["levels", "slope", "curve"]
-    variable: str
-    low: str | float
-    high: str | float
-    are_percentiles: bool = False  # whether `low` and `high` are the 10th and 90th percentiles
-
-    def format_text(self) -> str:
-        """Return the contrast as a phrase, such as "patient minus control"."""
-        if self.kind == "levels":
-            return f"{self.high} minus {self.low}"
-        text = f"{self.variable} at {self.high:.3g} minus at {self.low:.3g}"
-        return f"{text}, its 90th and 10th percentiles" if self.are_percentiles else text
 
 
 class EffectSpec(Struct, frozen=True):

@@ -164,10 +164,11 @@ def _get_predictor(
 ) -> tuple[np.ndarray | None, np.ndarray | float]:
     """Return each scan's level and value of the variable that `effect` varies; one is missing."""
     spec, participants = effect.contrast.spec, sample.cohort.participants
-    if spec.kind == "slope":
+    term = sample.design.spec[list(sample.design.terms).index(effect.spec.term)]
+    if spec.kind == "slope" or len(term) > 1:
         return None, sample.matrix[:, effect.contrast.columns[0]]
     if spec.kind == "curve":
         return None, parse_variable(participants, spec.variable, check_codes=False).to_numpy(float)
-    node = sample.design.spec[list(sample.design.terms).index(effect.spec.term)][spec.variable]
+    node = term[spec.variable]
     codes = evaluate_encoded_factor(spec.variable, node, participants)
     return np.array(node["levels"], dtype=object)[codes], np.nan

@@ -11,7 +11,8 @@ from connectra.design.formula import iter_column_names
 from connectra.design.matrix import Design
 from connectra.exceptions import InputError
 from connectra.inference.hypotheses import Hypothesis
-from connectra.results.schema.regression import ContrastSpec, EffectSpec
+from connectra.results.schema.contrasts import ContrastSpec
+from connectra.results.schema.regression import EffectSpec
 from connectra.workflows.regression.contrasts import Contrast, build_contrasts
 
 MAX_PAIRWISE_LEVELS = 20
@@ -69,9 +70,11 @@ class Family:
         return {effect.hypothesis: row for effect, row in zip(self.effects, weights, strict=True)}
 
 
-def build_term_family(design: Design, participants: pd.DataFrame) -> Family:
+def build_term_family(
+    design: Design, participants: pd.DataFrame, persons: np.ndarray | None = None
+) -> Family:
     """Return the tested terms, with one effect per column, except one per curve."""
-    contrasts, columns = build_contrasts(design, participants), {}
+    contrasts, columns = build_contrasts(design, participants, persons), {}
     for term, indices in design.terms.items():
         for index in indices:
             contrast, column = contrasts[index], design.columns[index]

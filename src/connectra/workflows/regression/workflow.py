@@ -60,7 +60,7 @@ def regress(
     structure = resolve_sample_structure(sample, options)
     imbalances = screen_unused_columns(sample, structure, options)
     solver = create_solver(options.method, refit=options.refit, seed=options.seed)
-    families = [build_term_family(sample.design, sample.cohort.participants)]
+    families = [build_term_family(sample.design, sample.cohort.participants, structure.persons)]
     if options.pairwise is not None:
         families.append(build_pairwise_family(sample.design, options.pairwise))
     groups, notes = structure.groups, list(structure.notes)
