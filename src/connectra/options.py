@@ -96,6 +96,11 @@ class RegressionOptions(Struct, frozen=True, kw_only=True):
     seed: Seed = 0
 
     @property
+    def has_logarithm_omnibus(self) -> bool:
+        """Whether the omnibus `p` tests the matrix logarithm, and not the edges of `measure`."""
+        return self.measure == "correlation"
+
+    @property
     def cluster_thresholds(self) -> dict[str, float]:
         """The threshold by cluster statistic; empty if there is none."""
         if self.cluster is None or self.cluster_threshold is None:

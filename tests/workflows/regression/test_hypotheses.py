@@ -51,9 +51,11 @@ def select_seed_rows(edges):
 def test_seed_edges_keep_their_estimates_and_are_corrected_alone(cohort, seeded):
     whole = regress(cohort, "arm", **FAST).edges
     expected = whole[select_seed_rows(whole)].reset_index(drop=True)
-    columns = ["region_a", "region_b", "delta_r", "estimate", "r_t"]
+    columns = ["region_a", "region_b", "delta_r", "estimate"]
     assert len(expected) == seeded.findings.tested_edge_count == 13
     pd.testing.assert_frame_equal(seeded.edges[columns], expected[columns], atol=1e-5)
+    # The scores depend slightly on variances that are pooled over the tested edges.
+    np.testing.assert_allclose(seeded.edges["r_t"], expected["r_t"], rtol=0.01)
     assert (seeded.edges["r_p_fwer"] <= expected["r_p_fwer"]).all()
     assert (seeded.edges["r_p_fwer"] < expected["r_p_fwer"]).any()
     selected = seeded.edges[seeded.edges["coef"] != 0].set_index(["region_a", "region_b"])

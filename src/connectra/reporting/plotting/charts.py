@@ -77,13 +77,37 @@ def plot_square_matrix(
     scale: ColorScale,
     labels: list[str],
     side: float = MATRIX_SIDE,
+    rows: np.ndarray | None = None,
+    row_labels: list[str] | None = None,
 ) -> Panel:
     """Plot a square matrix at least `side` points wide, with one item of `labels` per row.
 
     Consecutive equal labels form a block that is labelled once. Labels that would overlap are
-    omitted.
+    omitted. If the indices `rows` are given, only those rows are drawn, with their items of
+    `row_labels` (by default `labels`).
     """
     size = len(matrix)
+    row_labels = labels if rows is None else [(row_labels or labels)[row] for row in rows]
+    width, starts, positions, names = _layout_labels(labels, side)
+    height, row_starts, *row_ticks = _layout_labels(row_labels, width * len(row_labels) / size)
+    if rows is not None:
+        matrix = matrix[rows]
+    elif size > MAX_MATRIX_SIZE:
+        matrix = compute_block_means(matrix, np.arange(size) * MAX_MATRIX_SIZE // size)
+    panel = Panel(name, title, (width, height), scale, box_aspect=height / width)
+    _draw_matrix(panel, matrix, scale, (len(row_labels), size))
+    if len(starts) < size:
+        _draw_dividers(panel, row_starts[1:], starts[1:], style.GREY)
+    panel.axes.set_yticks(*row_ticks)
+    _label_columns(panel, positions, names)
+    return panel
+
+
+def _layout_labels(
+    labels: list[str], side: float
+) -> tuple[float, np.ndarray, np.ndarray, list[str]]:
+    """Return an axis's length (at least `side`), its blocks' starts, and its ticks and labels."""
+    size = len(labels)
     starts = np.flatnonzero([True, *(np.array(labels[1:]) != np.array(labels[:-1]))])
     centers = (starts + np.append(starts[1:], size) - 1) / 2
     names = [wrap_label(labels[start]) for start in starts.tolist()]
@@ -94,33 +118,31 @@ def plot_square_matrix(
     for index, center in enumerate(centers):
         if (center - centers[shown[-1]]) * side / size >= spacing - 1e-6:
             shown.append(index)
-    panel = Panel(name, title, (side, side), scale, box_aspect=1)
-    if size > MAX_MATRIX_SIZE:
-        matrix = compute_block_means(matrix, np.arange(size) * MAX_MATRIX_SIZE // size)
-    _draw_matrix(panel, matrix, scale, (size, size))
-    if len(starts) < size:
-        _draw_dividers(panel, starts[1:], starts[1:], style.GREY)
-    panel.axes.set_yticks(centers[shown], [names[index] for index in shown])
-    _label_columns(panel, centers[shown], [names[index] for index in shown])
-    return panel
+    return side, starts, centers[shown], [names[index] for index in shown]
 
 
 def plot_region_matrix(
     name: str, title: str, matrix: np.ndarray, scale: ColorScale, regions: Regions
 ) -> Panel:
-    """Plot a (K, K) matrix in display order, labelled by functional network if K is large."""
-    labels = list(regions.names)
+    """Plot a (K, K) matrix in display order, labelled by functional network if K is large.
+
+    If `regions` has seeds, only their rows are drawn.
+    """
+    labels, rows = list(regions.names), regions.seeds
     if regions.networks and len(regions) > MAX_LABELLED_ROWS:
         labels = [regions.networks[code] for code in regions.network_codes]
-    return plot_square_matrix(name, title, matrix, scale, labels)
+    is_named = rows is not None and len(rows) <= MAX_LABELLED_ROWS
+    row_labels = list(regions.names) if is_named else labels
+    return plot_square_matrix(name, title, matrix, scale, labels, rows=rows, row_labels=row_labels)
 
 
 def plot_network_matrix(
     name: str, title: str, matrix: np.ndarray, scale: ColorScale, regions: Regions
 ) -> Panel:
-    """Plot a matrix with one row and one column per functional network."""
+    """Plot a matrix with a column per functional network, and a row unless it lacks the seeds."""
+    rows = None if regions.seeds is None else np.unique(regions.network_codes[regions.seeds])
     side = np.clip(24 * len(matrix), 96, MATRIX_SIDE)
-    return plot_square_matrix(name, title, matrix, scale, regions.networks, side)
+    return plot_square_matrix(name, title, matrix, scale, regions.networks, side, rows)
 
 
 def _draw_matrix(

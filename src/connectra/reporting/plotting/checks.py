@@ -9,7 +9,7 @@ from connectra.reporting.sections.blocks import Figure
 NORMAL_QUANTILE = 1.96  # of a two-sided test at 0.05
 
 
-def plot_motion(motion: dict[str, np.ndarray], column: str) -> Figure:
+def plot_motion(motion: dict[str, np.ndarray], column: str, measure: str) -> Figure:
     """Plot the association of connectivity with the motion `column`, given the model's terms."""
     label, threshold = style.wrap_label(column), NORMAL_QUANTILE * float(motion["null_sd"])
     edges = Panel("edges", "Each edge's correlation with motion")
@@ -24,7 +24,7 @@ def plot_motion(motion: dict[str, np.ndarray], column: str) -> Figure:
         edges.axes.axvline(x, **style.REFERENCE_LINE)
 
     scans = Panel("scans", "Mean connectivity after adjustment")
-    scans.axes.set(xlabel=label, ylabel="Adjusted mean correlation")
+    scans.axes.set(xlabel=label, ylabel=f"Adjusted mean {measure}")
     charts.draw_points(scans, motion["motion"], motion["mean_connectivity"])
     caption = (
         f"Head motion ({column}) against connectivity. Chance puts 5% of the edges outside the "

@@ -12,8 +12,8 @@ from connectra.reporting.sections.blocks import Figure, select_largest
 from connectra.reporting.text.formatting import format_count, slugify_name
 from connectra.results.schema.regression import RegressionData
 
-DIFFERENCE_LABEL = "Adjusted difference in r"
-COLORS_SENTENCE = "Red is a positive difference in r and blue a negative one"
+DIFFERENCE_LABEL = "Adjusted difference in {}"
+COLORS_SENTENCE = "Red is a positive difference in {} and blue a negative one"
 
 EffectRows = dict[Effect, pd.DataFrame]
 
@@ -22,7 +22,7 @@ def plot_group_means(result: RegressionData, regions: Regions) -> Figure:
     """Plot the mean correlation matrix of each group, or of all scans if there are no groups."""
     means = result.arrays["details/group_means"]
     matrices = [regions.reorder_matrix(matrix) for matrix in means["correlation"]]
-    scale, panels = ColorScale("Mean correlation", matrices), []
+    scale, panels = ColorScale(f"Mean {result.measure_name}", matrices), []
     for index, matrix in enumerate(matrices):
         name = shorten_label(means["groups"][index], 24)
         if column := result.findings.group_column:
@@ -32,22 +32,24 @@ def plot_group_means(result: RegressionData, regions: Regions) -> Figure:
             charts.plot_region_matrix(f"group-{index + 1}", title, matrix, scale, regions)
         )
     caption = (
-        "The mean of the scans' correlations, without adjustment. It is a description, not a test."
+        f"The mean of the scans' {result.measure_name}s, without adjustment. It is a description, "
+        f"not a test.{_describe_seed_rows(regions)}"
     )
-    return Figure("group-means", "Mean correlation matrices", caption, panels)
+    return Figure("group-means", f"Mean {result.measure_name} matrices", caption, panels)
 
 
-def plot_network_pairs(pairs: EffectRows, regions: Regions) -> Figure:
+def plot_network_pairs(pairs: EffectRows, regions: Regions, quantity: str) -> Figure:
     """Plot the differences of the significant `pairs` of functional networks of each effect."""
     networks, panels = pd.Index(regions.networks), []
-    scale = _build_shared_scale(DIFFERENCE_LABEL, pairs, "estimate")
+    scale = _build_shared_scale(DIFFERENCE_LABEL.format(quantity), pairs, "estimate")
     for index, (effect, rows) in enumerate(pairs.items()):
         matrix = np.full((len(networks), len(networks)), np.nan)
         a, b = networks.get_indexer(rows["network_a"]), networks.get_indexer(rows["network_b"])
         matrix[a, b] = matrix[b, a] = rows["estimate"]
         name = _name_panel(index, effect)
         panels.append(charts.plot_network_matrix(name, effect.name, matrix, scale, regions))
-    caption = f"{COLORS_SENTENCE}. Grey pairs are not significant."
+    caption = f"{COLORS_SENTENCE.format(quantity)}. Grey pairs are not significant."
+    caption += _describe_seed_rows(regions)
     return Figure("network-pairs", "Significant pairs of functional networks", caption, panels)
 
 
@@ -64,17 +66,17 @@ def plot_regions(significant: EffectRows, regions: Regions) -> Figure:
     return Figure("regions", "Significant regions", caption, panels)
 
 
-def plot_edges(effect: Effect, edges: pd.DataFrame, regions: Regions) -> Figure:
+def plot_edges(effect: Effect, edges: pd.DataFrame, regions: Regions, quantity: str) -> Figure:
     """Plot the significant `edges` of one effect as a graph, and as a matrix if there are many."""
     shown = select_largest(edges, "t", MAX_EDGES)
-    scale = ColorScale(DIFFERENCE_LABEL, edges["estimate"])
-    caption = f"{COLORS_SENTENCE} ({effect.contrast})."
+    scale = ColorScale(DIFFERENCE_LABEL.format(quantity), edges["estimate"])
+    caption = f"{COLORS_SENTENCE.format(quantity)} ({effect.contrast})."
     title, panels = format_count(len(edges), "significant edge"), []
     if len(edges) > MAX_EDGES:
         matrix = regions.build_matrix(edges, "estimate")
         panels.append(charts.plot_region_matrix("matrix", title, matrix, scale, regions))
         title = f"The {MAX_EDGES} most significant"
-        caption += " Grey cells are not significant."
+        caption += f" Grey cells are not significant.{_describe_seed_rows(regions)}"
     if effect.kind == "curve":
         caption += " The test is of the whole curve, which can bend between those two values."
     graph = Graph(regions.get_endpoints(shown), shown["estimate"].to_numpy(), scale)
@@ -82,17 +84,21 @@ def plot_edges(effect: Effect, edges: pd.DataFrame, regions: Regions) -> Figure:
     return Figure(f"edges-{effect.name}", f"Edges associated with {effect.name}", caption, panels)
 
 
-def plot_clusters(edges: EffectRows, regions: Regions) -> Figure:
+def plot_clusters(edges: EffectRows, regions: Regions, quantity: str) -> Figure:
     """Plot the `edges` in the significant clusters of each effect."""
-    scale, panels = _build_shared_scale(DIFFERENCE_LABEL, edges, "estimate"), []
+    scale, panels = _build_shared_scale(DIFFERENCE_LABEL.format(quantity), edges, "estimate"), []
     for index, (effect, rows) in enumerate(edges.items()):
         name, matrix = _name_panel(index, effect), regions.build_matrix(rows, "estimate")
         panels.append(charts.plot_region_matrix(name, effect.name, matrix, scale, regions))
     caption = (
-        f"{COLORS_SENTENCE}. Grey cells are in no significant cluster. A coloured edge need not "
-        "be significant on its own."
+        f"{COLORS_SENTENCE.format(quantity)}. Grey cells are in no significant cluster. A coloured "
+        f"edge need not be significant on its own.{_describe_seed_rows(regions)}"
     )
     return Figure("clusters", "The edges of significant clusters", caption, panels)
+
+
+def _describe_seed_rows(regions: Regions) -> str:
+    return "" if regions.seeds is None else " The rows are the seed's; no other edge was tested."
 
 
 def _build_shared_scale(

@@ -15,6 +15,8 @@ class Regions:
     atlas : pandas.DataFrame
     members : dict of str to list of str, optional
         The regions of each functional network, in display order, instead of those in `atlas`.
+    seeds : list of str, optional
+        The regions whose edges were tested, if not all were.
 
     Attributes
     ----------
@@ -23,13 +25,20 @@ class Regions:
         The functional networks; empty unless there is more than one.
     network_codes : ndarray of shape (K,)
         Each region's index in `networks`.
+    seeds : ndarray or None
+        The display indices of `seeds`.
     coordinates : ndarray of shape (K, 3)
         Millimetres; NaN where unknown.
     in_mni : bool
         Whether the coordinates can be drawn on a glass brain.
     """
 
-    def __init__(self, atlas: pd.DataFrame, members: dict[str, list[str]] | None = None) -> None:
+    def __init__(
+        self,
+        atlas: pd.DataFrame,
+        members: dict[str, list[str]] | None = None,
+        seeds: list[str] | None = None,
+    ) -> None:
         codes, networks = pd.factorize(atlas["network"].astype(object).fillna("Unassigned"))
         if members:
             indices = {name: i for i, names in enumerate(members.values()) for name in names}
@@ -37,6 +46,7 @@ class Regions:
         self._order = np.argsort(codes, kind="stable")
         self.names = pd.Index(atlas["region"])[self._order]
         self.network_codes = codes[self._order]
+        self.seeds = np.flatnonzero(self.names.isin(seeds)) if seeds else None
         self.networks = [str(name) for name in networks] if len(networks) > 1 else []
         self.coordinates = atlas[["x", "y", "z"]].to_numpy(dtype=float)[self._order]
         inside = (self.coordinates >= MNI_MINIMUM) & (self.coordinates <= MNI_MAXIMUM)

@@ -12,7 +12,6 @@ from connectra.reporting.text.formatting import DASH
 from connectra.results.schema.regression import RegressionData
 
 MAX_PANELS = 2
-AXIS_LABEL = "Adjusted correlation"
 GOLDEN_RATIO = (1 + 5**0.5) / 2  # its multiples spread points evenly, without random numbers
 FAMILY_TITLES = {
     "mean": "Mean connectivity",
@@ -37,7 +36,9 @@ def plot_scan_values(result: RegressionData, effects: list[Effect], family: str)
             columns = ["name_b", "name_a"] if family == "edge" else ["name_a", "name_b"]
             title = f" {DASH} ".join(shorten_label(name, 26) for name in scans[columns].iloc[0])
         plot = _plot_levels if effect.kind == "levels" else _plot_trend
-        panels.append(plot(f"effect-{number}", title, scans, effect))
+        panels.append(
+            plot(f"effect-{number}", title, scans, effect, f"Adjusted {result.measure_name}")
+        )
     if not panels:
         return []
     caption = (
@@ -49,10 +50,10 @@ def plot_scan_values(result: RegressionData, effects: list[Effect], family: str)
     return [Figure(f"scans-{family}", f"{FAMILY_TITLES[family]}, scan by scan", caption, panels)]
 
 
-def _plot_levels(name: str, title: str, scans: pd.DataFrame, effect: Effect) -> Panel:
+def _plot_levels(name: str, title: str, scans: pd.DataFrame, effect: Effect, label: str) -> Panel:
     codes, levels = pd.factorize(scans["level"], sort=True)
     labels, row_height = [wrap_label(level) for level in levels], max(14, 110 / len(levels))
-    xlabel = f"{AXIS_LABEL}, by {shorten_label(effect.variable, 24)}"
+    xlabel = f"{label}, by {shorten_label(effect.variable, 24)}"
     panel = charts.create_row_chart(name, title, labels, xlabel, row_height)
     offsets = 0.6 * (np.arange(len(scans)) * GOLDEN_RATIO % 1 - 0.5)
     charts.draw_points(panel, scans["adjusted_r"], codes + offsets)
@@ -61,8 +62,8 @@ def _plot_levels(name: str, title: str, scans: pd.DataFrame, effect: Effect) -> 
     return panel
 
 
-def _plot_trend(name: str, title: str, scans: pd.DataFrame, effect: Effect) -> Panel:
-    panel = Panel(name, title, (178, 120), xlabel=wrap_label(effect.variable), ylabel=AXIS_LABEL)
+def _plot_trend(name: str, title: str, scans: pd.DataFrame, effect: Effect, label: str) -> Panel:
+    panel = Panel(name, title, (178, 120), xlabel=wrap_label(effect.variable), ylabel=label)
     x, y = scans["value"].to_numpy(), scans["adjusted_r"].to_numpy()
     charts.draw_points(panel, x, y)
     if effect.kind == "slope":

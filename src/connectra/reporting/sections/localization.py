@@ -25,7 +25,7 @@ MIN_NETWORKS_FOR_FIGURE = 4  # the few pairs of fewer networks read better in th
 EFFECT_COLUMNS = [
     Column("effect", "Effect"),
     Column("caveat", "Omnibus test of the term", missing="",
-           description="Where the test of the whole connectome is not significant, a row needs "
+           description="Where the term's omnibus test is not significant, a row needs "
            "confirmation: each level of this report has its own 5% chance of a false finding."),
 ]  # fmt: skip
 SIGN_NAMES = {1: "positive", -1: "negative", 0: "either"}
@@ -90,16 +90,20 @@ class LocalizationSections:
         found, regions = self._split_by_effect(data), self.regions
         match family.table:
             case NETWORK_PAIRS.table if found and len(regions.networks) >= MIN_NETWORKS_FOR_FIGURE:
-                return [figures.plot_network_pairs(found, regions)]
+                return [figures.plot_network_pairs(found, regions, family.quantity)]
             case REGIONS.table if found and regions.in_mni:
                 return [figures.plot_regions(found, regions)]
             case EDGES.table:
-                drawn = [figures.plot_edges(*item, regions) for item in found.items()]
+                drawn = [
+                    figures.plot_edges(*item, regions, family.quantity) for item in found.items()
+                ]
                 return [*drawn, *self._describe_undrawn_effects()]
             case "clusters" if found:
                 clustered = replace(EDGES, columns=EDGES.columns | {"p_fwer": "r_p_cluster"})
                 edges = select_family_rows(self.result, clustered, self.effects)
-                return [figures.plot_clusters(self._split_by_effect(edges), regions)]
+                return [
+                    figures.plot_clusters(self._split_by_effect(edges), regions, family.quantity)
+                ]
         return []
 
     def _describe_undrawn_effects(self) -> list[str]:

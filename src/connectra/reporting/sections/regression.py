@@ -23,8 +23,9 @@ PAIRWISE_PARAGRAPH = (
 
 def build_report(result: RegressionData) -> Report:
     """Draw the figures and build the tables of a regression."""
-    regions, effects = Regions(result.atlas, result.findings.networks), list_effects(result)
-    title = "Is each term associated with connectivity?"
+    regions = Regions(result.atlas, result.findings.networks, result.findings.seed_regions)
+    effects = list_effects(result)
+    title = f"Is each term associated with {text.format_outcome(result)}?"
     names = {effect.term: format_column_name(effect.term) for effect in effects}
     sections: dict[str, list[Block]] = {
         "Verdicts": [_build_term_table(result, title, names, effects)],
@@ -49,8 +50,8 @@ def _build_term_table(
         Column("term", "Term"),
         Column("significance", "Omnibus test"),
         Column("p", "p", format_p_value,
-               "Tests the whole connectome, given all other terms. Corrected for the rows of this "
-               f"table; significant at {SIGNIFICANCE_LEVEL} or below."),
+               f"Tests {text.format_scope(result)}, given all other terms. Corrected for the rows "
+               f"of this table; significant at {SIGNIFICANCE_LEVEL} or below."),
     ]  # fmt: skip
     if not result.findings.families or data["p"].isna().all():
         return Table(title, "covariates.tsv", data, columns)
@@ -80,7 +81,9 @@ def _build_pairwise_section(
 def _build_checks_section(result: RegressionData) -> list[Block]:
     section: list[Block] = []
     if (column := result.findings.motion_column) and "details/motion" in result.arrays:
-        section.append(checks.plot_motion(result.arrays["details/motion"], column))
+        section.append(
+            checks.plot_motion(result.arrays["details/motion"], column, result.measure_name)
+        )
     elif result.findings.is_motion_checked:
         section.append(
             "No column of head motion was found in the participants table, so its association "

@@ -24,8 +24,7 @@ MAX_PAIR_ROWS = 100
 INTRODUCTION = (
     "Connectivity Regression fits a sparse model to the matrix logarithm of each connectome. An "
     "entry of the matrix logarithm is neither a pair's correlation nor its Fisher z: it also "
-    "reflects the pair's connections with every other region. These entries detect an effect "
-    "well, and the omnibus tests use them, but they do not show which correlations differ."
+    "reflects the pair's connections with every other region."
 )
 NULL_PARAGRAPH = (
     "No term is significant, so the model's selections are not shown: noise alone can give some. "
@@ -43,11 +42,11 @@ def build_sparse_section(result: RegressionData, effects: list[Effect]) -> list[
     if not result.options.flips:  # without tests, the selections are all that the run has
         terms = list(result.findings.terms)
     if not terms:
-        return [INTRODUCTION, NULL_PARAGRAPH]
+        return [_write_introduction(result), NULL_PARAGRAPH]
     columns = [column for term in terms for column in result.findings.terms[term]]
     edges = result.edges[result.edges["term"].isin(columns)]
     edges = edges.assign(term=label_columns(result, edges["term"]))
-    section: list[Block] = [INTRODUCTION, _build_term_table(result, terms)]
+    section: list[Block] = [_write_introduction(result), _build_term_table(result, terms)]
     section += _build_differences(result, regions, select_effects(result, effects))
     section += _build_edge_table(edges)
     if result.options.bootstraps:
@@ -55,6 +54,17 @@ def build_sparse_section(result: RegressionData, effects: list[Effect]) -> list[
     else:
         section.append("The bootstrap was skipped, so there are no stability scores.")
     return [*section, *_build_dependence(result, regions)]
+
+
+def _write_introduction(result: RegressionData) -> str:
+    use = (
+        "These entries detect an effect well, and the omnibus tests use them, but they do not show "
+        "which correlations differ."
+    )
+    if not result.options.has_logarithm_omnibus:
+        use = f"The tests above are of the {result.measure_name}s, and do not use these entries."
+    scope = " The model has only the entries of the seed." if result.findings.seed_regions else ""
+    return f"{INTRODUCTION} {use}{scope}"
 
 
 def _build_term_table(result: RegressionData, shown_terms: list[str]) -> Table:

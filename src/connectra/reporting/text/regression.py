@@ -18,6 +18,7 @@ from connectra.results.schema.families import FamilySpec
 from connectra.results.schema.regression import RegressionData
 
 MAX_DESCRIBED_TERMS = 6
+MAX_NAMED_SEEDS = 6
 
 
 def group_by_term(effects: list[Effect]) -> dict[str, list[Effect]]:
@@ -33,7 +34,35 @@ def summarize_findings(result: RegressionData) -> list[str]:
     """
     headline, *details = _describe_terms(result)
     sample = summarize_sample(result, result.findings.adjusted)
-    return [headline, *describe_imbalances(result), *details, *_describe_pairwise(result), sample]
+    details += [*_describe_pairwise(result), *describe_seed(result)]
+    return [headline, *describe_imbalances(result), *details, sample]
+
+
+def format_outcome(result: RegressionData) -> str:
+    """Return what the omnibus test is of, such as "connectivity of the seed (Thalamus_L)"."""
+    outcome = "partial correlation" if result.options.measure == "partial" else "connectivity"
+    if seeds := result.findings.seed_regions:
+        names = format_list(seeds) if len(seeds) <= 2 else format_count(len(seeds), "region")
+        return f"{outcome} of the seed ({names})"
+    return outcome
+
+
+def format_scope(result: RegressionData) -> str:
+    """Return the edges that the omnibus test combines."""
+    return "the seed as a whole" if result.findings.seed_regions else "the whole connectome"
+
+
+def describe_seed(result: RegressionData) -> Iterator[str]:
+    """Yield a sentence on the seed regions and the number of their edges, if there is a seed."""
+    if seeds := result.findings.seed_regions:
+        count = result.cohort.regions
+        names = format_list(seeds, None)
+        if len(seeds) > MAX_NAMED_SEEDS:
+            names = f'the {len(seeds):,} regions selected by "{result.options.seed_regions}"'
+        yield (
+            f"The seed was {names}: only its {result.findings.tested_edge_count:,} of "
+            f"{count * (count - 1) // 2:,} edges were tested, and corrected over."
+        )
 
 
 def describe_imbalances(result: RegressionData) -> list[str]:
@@ -56,27 +85,28 @@ def _describe_terms(result: RegressionData) -> Iterator[str]:
         yield "No term was tested for significance, so this run has no omnibus test."
         return
     significant = [effects for effects in terms if effects[0].is_significant]
-    others = terms[len(significant) :]
+    others, outcome = terms[len(significant) :], format_outcome(result)
     if significant:
         scope = f", after correcting for {len(terms)} tested terms" if len(terms) > 1 else ""
         names = format_list((format_column_name(effects[0].term) for effects in significant), 5)
-        yield f"Connectivity is associated with {names}{scope}."
+        yield f"{outcome[0].upper()}{outcome[1:]} is associated with {names}{scope}."
         for effects in significant[:MAX_DESCRIBED_TERMS]:
             opening = _format_term(effects[0]) + _format_moderators(result, effects[0].term)
             yield f"{opening}: {_locate_effects(result, effects)}."
         if others:
             yield f"Not significant: {format_list((_format_term(e[0]) for e in others), 5)}."
     else:
-        yield _describe_null_result(terms)
+        yield _describe_null_result(terms, outcome)
         yield "Lack of significance does not rule out an effect: the sample may be too small."
 
 
-def _describe_null_result(terms: list[list[Effect]]) -> str:
+def _describe_null_result(terms: list[list[Effect]], outcome: str) -> str:
     first = terms[0][0]
     if len(terms) == 1:
-        return f"Connectivity is not significantly associated with {_format_term(first)}."
+        subject = outcome[0].upper() + outcome[1:]
+        return f"{subject} is not significantly associated with {_format_term(first)}."
     return (
-        "No tested term was significantly associated with connectivity (the smallest corrected "
+        f"No tested term was significantly associated with {outcome} (the smallest corrected "
         f"p is {format_p_value(first.p)}, for {format_column_name(first.term)})."
     )
 
@@ -112,7 +142,7 @@ def _locate_effects(result: RegressionData, effects: list[Effect]) -> str:
     if parts:
         return "; ".join([f"significant for {format_list(parts, None)}", *differences[:1]])
     exception = ", but for no part of it on its own" if families else ""
-    return f"significant for the whole connectome{exception}"
+    return f"significant for {format_scope(result)}{exception}"
 
 
 def _format_members(result: RegressionData, family: FamilySpec, rows: pd.DataFrame) -> str:

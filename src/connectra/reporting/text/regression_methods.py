@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from connectra.reporting.text.common import assemble_methods, describe_groups, describe_splines
 from connectra.reporting.text.formatting import SIGNIFICANCE_LEVEL, format_count, format_list
+from connectra.reporting.text.regression import describe_seed
 from connectra.results.schema.families import EDGES
 from connectra.results.schema.regression import RegressionData
 
@@ -38,6 +39,12 @@ def _describe_model(result: RegressionData) -> Iterator[str]:
         "Following Connectivity Regression (Desai et al., 2025), we regressed the off-diagonal "
         f"entries of each connectome's matrix logarithm (Archakov and Hansen, 2021) on {model}."
     )
+    yield from describe_seed(result)
+    if result.options.measure == "partial":
+        yield (
+            "Partial correlations, each given all other regions, were computed from the inverse "
+            "of each connectome."
+        )
     yield from describe_splines(findings.splines)
     if findings.length_handling:
         yield findings.length_handling
@@ -56,8 +63,10 @@ def _format_terms(terms: Iterable[str]) -> str:
 
 def _describe_term_tests(result: RegressionData) -> Iterator[str]:
     if flips := result.options.flips:
+        scale = f", on the Fisher z (arctanh) of the {result.measure_name}s,"
+        scale = "" if result.options.has_logarithm_omnibus else scale
         yield (
-            "Each term was tested given all the others by a score test with "
+            f"Each term was tested given all the others{scale} by a score test with "
             f"{format_count(flips, 'random sign flip')}, with scans weighted to equal residual "
             f"variance. The family-wise error rate was held at {SIGNIFICANCE_LEVEL} across terms, "
             "and separately across all entries of all terms (Westfall and Young, 1993); q-values "
@@ -67,11 +76,14 @@ def _describe_term_tests(result: RegressionData) -> Iterator[str]:
 
 def _describe_correlation_tests(result: RegressionData) -> Iterator[str]:
     options, findings = result.options, result.findings
+    is_partial = options.measure == "partial"
     if options.flips:
+        measure = "partial correlations" if is_partial else "unshrunk correlations"
+        edges = "the seed's edges" if findings.seed_regions else "all edges"
         yield (
             "To locate effects, the same model and sign flips were applied, with unweighted "
-            "scores, to the Fisher z (arctanh) of the unshrunk correlations. We tested the mean "
-            "over all edges, the mean within and between functional networks, each region (by the "
+            f"scores, to the Fisher z (arctanh) of the {measure}. We tested the mean "
+            f"over {edges}, the mean within and between functional networks, each region (by the "
             "sum of its edges' squared scores) and each edge, and held the family-wise error rate "
             f"at {SIGNIFICANCE_LEVEL} within each of these families, across all tested effects."
         )
@@ -92,14 +104,15 @@ def _describe_correlation_tests(result: RegressionData) -> Iterator[str]:
                 "from those of the terms."
             )
     yield (
-        "Differences in r are least-squares estimates from the untransformed correlations, with "
-        "95% confidence intervals that were not corrected for multiplicity."
+        f"Differences in {'partial ' * is_partial}r are least-squares estimates from the "
+        f"untransformed {result.measure_name}s, with 95% confidence intervals that were not "
+        "corrected for multiplicity."
     )
 
 
 def _describe_other_responses(result: RegressionData) -> Iterator[str]:
-    quantities = dict.fromkeys(family.quantity for family in result.findings.families)
-    quantities.pop(EDGES.quantity, None)
+    by_table = {family.table: family.quantity for family in result.findings.families}
+    quantities = dict.fromkeys(q for q in by_table.values() if q != by_table.get(EDGES.table))
     if quantities and result.options.flips:
         yield (
             f"The same model and sign flips were applied to {format_list(quantities, None)}, with "

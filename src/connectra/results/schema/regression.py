@@ -80,3 +80,8 @@ class RegressionData(Result[RegressionOptions, RegressionFindings]):
     regions: pd.DataFrame
     clusters: pd.DataFrame  # only with the option `cluster`
     demographics: pd.DataFrame
+
+    @property
+    def measure_name(self) -> str:
+        """What a tested edge measures: "correlation" or "partial correlation"."""
+        return "partial correlation" if self.options.measure == "partial" else "correlation"

@@ -147,7 +147,7 @@ class RegressionRun:
             tests = [
                 test(edges, matrix, f.terms, self.groups, unharmonized=raw) for f in self.families
             ]
-            if options.measure == "partial" and options.flips:
+            if options.flips and not options.has_logarithm_omnibus:
                 tests = [
                     replace(own, p=test(self.correlation.values, matrix, f.terms, self.groups).p)
                     for own, f in zip(tests, self.families, strict=True)
