@@ -70,6 +70,14 @@ class RegressionOptions(Struct, frozen=True, kw_only=True):
     pairwise: Annotated[
         str | None, Option("COLUMN", "Compare all levels of this tested factor.", _INFERENCE)
     ] = None
+    graph_measures: Annotated[
+        str | None,
+        Option("NAMES", "Also test graph measures: all, or as in modularity,degree.", _INFERENCE),
+    ] = None
+    densities: Annotated[
+        str | None,
+        Option("LIST", "Their graphs' densities (default: 0.1,0.15,0.2,0.25,0.3).", _INFERENCE),
+    ] = None
     cluster: Annotated[
         str | None, Option("NAME", "Also test clusters of edges: nbs or tfce.", _INFERENCE)
     ] = None
@@ -99,6 +107,16 @@ class RegressionOptions(Struct, frozen=True, kw_only=True):
     def has_logarithm_omnibus(self) -> bool:
         """Whether the omnibus `p` tests the matrix logarithm, and not the edges of `measure`."""
         return self.measure == "correlation"
+
+    @property
+    def graph_measure_names(self) -> list[str]:
+        """The names in a validated `graph_measures`."""
+        return self.graph_measures.split(",") if self.graph_measures else []
+
+    @property
+    def density_values(self) -> list[float]:
+        """The numbers in a validated `densities`."""
+        return [float(text) for text in self.densities.split(",")] if self.densities else []
 
     @property
     def cluster_thresholds(self) -> dict[str, float]:

@@ -6,6 +6,7 @@ from typer import Option
 
 from connectra.cli import options, session
 from connectra.exceptions import InputError
+from connectra.graphs.settings import resolve_graph_options
 from connectra.options import Execution, RegressionOptions
 
 _TABLE_NAMES = (
@@ -31,6 +32,8 @@ def regress(
     """Test which traits are associated with the connectome, and on which edges."""
     levels = dict(map(_parse_reference, reference or []))
     table_names = [*_TABLE_NAMES, "clusters"] if settings.cluster else _TABLE_NAMES
+    if resolve_graph_options(settings.graph_measures, settings.densities)["graph_measures"]:
+        table_names = [*table_names, "graph_measures", "scan_measures"]
     with session.open_output_directory(output, overwrite, *table_names) as directory:
         from connectra.workflows.regression import checks, workflow
 

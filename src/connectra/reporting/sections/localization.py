@@ -43,7 +43,7 @@ class LocalizationSections:
         """Return one section per family, each with an explanation."""
         sections: dict[str, list[Block]] = {}
         for family in self.result.findings.families:
-            if family.members and not self.result.options.flips:
+            if family.has_own_report or (family.members and not self.result.options.flips):
                 continue
             found = self._build_family(family) or [f"No {family.noun} is significant."]
             sections[family.title] = [*self._explain_family(family), *found]
@@ -53,7 +53,7 @@ class LocalizationSections:
 
     def build_findings(self) -> list[Block]:
         """Return the blocks of every family, without explanations."""
-        families = self.result.findings.families
+        families = [f for f in self.result.findings.families if not f.has_own_report]
         return [block for family in families for block in self._build_family(family)]
 
     def _explain_family(self, family: FamilySpec) -> list[Block]:

@@ -4,6 +4,7 @@ from connectra.reporting.effects import Effect, count_members, list_effects, sel
 from connectra.reporting.plotting import checks
 from connectra.reporting.plotting.regions import Regions
 from connectra.reporting.sections.blocks import Block, Column, Report, Table, label_significance
+from connectra.reporting.sections.graph_measures import build_graph_section
 from connectra.reporting.sections.localization import LocalizationSections
 from connectra.reporting.sections.sparse_model import build_sparse_section
 from connectra.reporting.text import regression as text
@@ -33,6 +34,8 @@ def build_report(result: RegressionData) -> Report:
     }
     if comparisons := list_effects(result, pairwise=True):
         sections["Pairwise comparisons"] = _build_pairwise_section(result, regions, comparisons)
+    if result.options.graph_measures:
+        sections["Graph measures"] = build_graph_section(result)
     sections["Sparse model"] = build_sparse_section(result, effects)
     sections["Checks"] = _build_checks_section(result)
     is_positive = any(effect.is_significant for effect in effects)

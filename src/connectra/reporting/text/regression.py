@@ -14,6 +14,7 @@ from connectra.reporting.text.formatting import (
     format_list,
     format_p_value,
 )
+from connectra.reporting.text.graph_measures import summarize_graph_measures
 from connectra.results.schema.families import FamilySpec
 from connectra.results.schema.regression import RegressionData
 
@@ -33,6 +34,7 @@ def summarize_findings(result: RegressionData) -> list[str]:
     so the chance of any false claim about terms without an effect is that of `p`.
     """
     headline, *details = _describe_terms(result)
+    details += summarize_graph_measures(result)
     sample = summarize_sample(result, result.findings.adjusted)
     details += [*_describe_pairwise(result), *describe_seed(result)]
     return [headline, *describe_imbalances(result), *details, sample]
@@ -131,7 +133,7 @@ def _locate_effects(result: RegressionData, effects: list[Effect]) -> str:
     families, parts, differences = result.findings.families, [], []
     for family in families:
         rows = select_significant(select_family_rows(result, family, effects))
-        if rows.empty:
+        if rows.empty or family.has_own_report:
             continue
         parts.append(_format_members(result, family, rows))
         if family.summary_name:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from connectra.reporting.text.common import assemble_methods, describe_groups, describe_splines
 from connectra.reporting.text.formatting import SIGNIFICANCE_LEVEL, format_count, format_list
+from connectra.reporting.text.graph_measures import describe_graph_methods
 from connectra.reporting.text.regression import describe_seed
 from connectra.results.schema.families import EDGES
 from connectra.results.schema.regression import RegressionData
@@ -22,7 +23,7 @@ def write_methods(result: RegressionData) -> str:
     steps = [*_describe_model(result), *_describe_term_tests(result)]
     if result.findings.has_correlation_tests:
         steps += _describe_correlation_tests(result)
-    steps += _describe_other_responses(result)
+    steps += [*_describe_other_responses(result), *describe_graph_methods(result)]
     steps += _describe_sparse_model(result)
     if group_count := result.findings.groups:
         groups = describe_groups(group_count, result.options.groups)
@@ -111,7 +112,7 @@ def _describe_correlation_tests(result: RegressionData) -> Iterator[str]:
 
 
 def _describe_other_responses(result: RegressionData) -> Iterator[str]:
-    by_table = {family.table: family.quantity for family in result.findings.families}
+    by_table = {f.table: f.quantity for f in result.findings.families if not f.has_own_report}
     quantities = dict.fromkeys(q for q in by_table.values() if q != by_table.get(EDGES.table))
     if quantities and result.options.flips:
         yield (

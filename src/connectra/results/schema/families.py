@@ -29,6 +29,8 @@ class FamilySpec(Struct, frozen=True, kw_only=True, omit_defaults=True):
         quotes the difference of the first family that has this and a significant row.
     scan_key : str, optional
         The `family` of its rows in details/subject_values.tsv, if it has any.
+    has_own_report : bool
+        Whether its section and its sentences come from its own modules of `reporting`.
     """
 
     table: str
@@ -41,6 +43,7 @@ class FamilySpec(Struct, frozen=True, kw_only=True, omit_defaults=True):
     has_fixed_members: bool = True
     summary_name: str | None = None
     scan_key: str | None = None
+    has_own_report: bool = False
 
 
 _DELTA_R = {"estimate": "delta_r", "ci_low": "delta_r_low", "ci_high": "delta_r_high"}
@@ -84,6 +87,15 @@ EDGES = FamilySpec(
     columns=_DELTA_R | {name: f"r_{name}" for name in ("t", "effect_size", "p_fwer", "q")},
     summary_name="the most significant correlation, between regions {region_b} and {region_a},",
     scan_key="edge",
+)
+GRAPH_MEASURES = FamilySpec(
+    table="graph_measures",
+    title="Graph measures",
+    description="Each scan's strongest positive edges form binary graphs.",
+    noun="graph measure",
+    quantity="graph measure",
+    members={"measure": "Measure", "region": "Region"},
+    has_own_report=True,
 )
 _CLUSTER_DESCRIPTIONS = {
     "nbs": "A cluster is a connected set of edges whose t statistics pass the threshold in one "

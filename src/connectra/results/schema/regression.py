@@ -79,6 +79,8 @@ class RegressionData(Result[RegressionOptions, RegressionFindings]):
     network_pairs: pd.DataFrame
     regions: pd.DataFrame
     clusters: pd.DataFrame  # only with the option `cluster`
+    graph_measures: pd.DataFrame  # only with the option of that name, as is `scan_measures`
+    scan_measures: pd.DataFrame
     demographics: pd.DataFrame
 
     @property

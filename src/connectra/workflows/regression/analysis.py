@@ -189,13 +189,12 @@ class RegressionRun:
         """Test every response. Return each family's tests of the correlations."""
         results = {}
         for response_class in RESPONSES:
-            with self._record_time(f"{response_class.__name__.lower()}_tests"):
-                response = (
-                    self.correlation
-                    if response_class is Correlation
-                    else response_class(self.sample, self.groups, self.options)
-                )
-                tests = [response.run_tests(f, runner=self.runner) for f in self.families]
+            start_time = perf_counter()
+            if (response := response_class.create(self.correlation)) is None:
+                continue
+            tests = [response.run_tests(f, runner=self.runner) for f in self.families]
+            self.timings[f"{response_class.__name__.lower()}_tests"] = perf_counter() - start_time
+            self.notes += response.notes
             by_family = list(zip(self.families, tests, strict=True))
             for family, family_tests in by_family:
                 self._append_rows(**response.build_tables(family, family_tests))

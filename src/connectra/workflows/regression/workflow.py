@@ -10,6 +10,8 @@ from connectra.connreg.model import create_solver
 from connectra.connreg.problem import check_sample_size
 from connectra.data.cohort import Cohort
 from connectra.exceptions import InputError
+from connectra.graphs.measures import count_retained_edges
+from connectra.graphs.settings import resolve_graph_options
 from connectra.options import Execution, RegressionOptions
 from connectra.workflows.regression import checks
 from connectra.workflows.regression.analysis import RegressionRun
@@ -36,7 +38,8 @@ def regress(
     RegressionResult
         With the tables `covariates` (one row per term), `mean_connectivity`, `network_pairs`,
         `regions`, `clusters` (with `cluster`), `edges` (one row per tested column and edge),
-        `edge_pairs` (one row per pair of dependent edges) and `demographics`.
+        `edge_pairs` (one row per pair of dependent edges) and `demographics`. With
+        `graph_measures`, also `graph_measures` (the tests) and `scan_measures` (the values).
     """
     if not isinstance(cohort, Cohort):
         raise InputError(f"Expected a Cohort, got {type(cohort).__name__}. Use load_cohort.")
@@ -52,7 +55,9 @@ def regress(
         cluster_threshold=checks.resolve_cluster_threshold(
             options.cluster, options.cluster_threshold
         ),
+        **resolve_graph_options(options.graph_measures, options.densities),
     )
+    count_retained_edges(cohort.matrices.edges.shape[1], options.density_values)  # validates
     if options.harmonize is None:
         sample = select_sample(*arguments)
     else:

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -13,6 +13,9 @@ from connectra.results.schema.families import FamilySpec
 from connectra.workflows.regression.families import Family
 from connectra.workflows.regression.harmonization import harmonize_edges
 from connectra.workflows.regression.sample import Sample
+
+if TYPE_CHECKING:
+    from connectra.workflows.regression.responses.correlation import Correlation
 
 RESPONSES: list[type["Response"]] = []
 
@@ -41,15 +44,26 @@ class Response(ABC):
         The title of its progress bar.
     families : sequence of FamilySpec
         Its tables and report sections, in page order.
+    notes : sequence of str
+        Sentences for the notes of the result.
     unharmonized, values : ndarray of shape (n_scans, n_values)
         The result of `compute_values`, before and after any ComBat.
     """
 
     label: ClassVar[str]
     families: Sequence[FamilySpec]
+    notes: Sequence[str] = ()
 
-    def __init_subclass__(cls) -> None:
-        RESPONSES.append(cls)
+    def __init_subclass__(cls, is_registered: bool = True) -> None:
+        if is_registered:
+            RESPONSES.append(cls)
+
+    @classmethod
+    def create(cls, correlation: "Correlation") -> Self | None:
+        """Return the response in the run of `correlation`; None if its options do not select it."""
+        if isinstance(correlation, cls):
+            return correlation
+        return cls(correlation.sample, correlation.groups, correlation.options)
 
     def __init__(self, sample: Sample, groups: np.ndarray | None, options: RegressionOptions):
         self.sample, self.cohort, self.groups, self.options = sample, sample.cohort, groups, options
