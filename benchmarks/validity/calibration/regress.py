@@ -5,17 +5,20 @@ most of the time, so the outcomes are read from the arrays that fill them.
 """
 
 import re
+from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
 from unittest.mock import MagicMock, patch
 
 import numpy as np
 from msgspec.structs import replace
+from nilearn.connectome import prec_to_partial
 
 from benchmarks.validity.calibration.datasets import Dataset
 from benchmarks.validity.calibration.table import LEVEL, Output
 from connectra import regress
-from connectra.connectome.fisher import build_symmetric_matrix, to_fisher
+from connectra.connectome.edge_set import EdgeSet
+from connectra.connectome.fisher import build_symmetric_matrix, extract_lower_triangle, to_fisher
 from connectra.inference.clusters import CLUSTER_STATISTICS
 from connectra.inference.partial_test import PartialTest
 from connectra.inference.response_tests import ResponseTests, average_by_code
@@ -28,19 +31,39 @@ from connectra.workflows.regression.responses.correlation import Correlation
 FLIP_COUNT, PERMUTATION_COUNT = 99, 19
 CLUSTER_THRESHOLDS = {name: kind.default_threshold for name, kind in CLUSTER_STATISTICS.items()}
 SUMMARY_DESIGNS = ("independent", "pairwise", "group_by_time")  # none of them has an effect
-CLAIM = re.compile(r"Connectivity is associated|significant for|\) (is|are) significant")
+CLAIM = re.compile(r"^[^.]* is associated with|significant for|\) (is|are) significant")
 Outcomes = dict[Output, float]
 
 
-def measure_outcomes(dataset: Dataset, seed: int) -> Outcomes:
-    """Compare each p-value and interval of `regress` with the truth."""
+def measure_outcomes(dataset: Dataset, seed: int, **options) -> Outcomes:
+    """Compare each p-value and interval of `regress`, with further `options`, with the truth."""
     with ExitStack() as stack:
         for name, value in dataset.overrides.items():
             stack.enter_context(patch(name, value))
-        return _measure_dataset(dataset, seed)
+        return _measure_dataset(dataset, seed, **options)
 
 
-def _measure_dataset(dataset: Dataset, seed: int) -> Outcomes:
+def measure_seed_outcomes(dataset: Dataset, seed: int, **options) -> Outcomes:
+    """Test the edges of one seed region, or in half of the data sets those of two."""
+    condition = f"region in {dataset.cohort.regions[1 : 2 + seed % 2]}"
+    return measure_outcomes(dataset, seed, seed_regions=condition, **options)
+
+
+measure_partial_outcomes = partial(measure_outcomes, measure="partial")
+measure_seed_partial_outcomes = partial(measure_seed_outcomes, measure="partial")
+
+
+def prepare_run(*arguments, **options) -> RegressionRun:
+    """Return the run that `regress` prepares for these arguments, before any of its steps."""
+    runs = []
+    with patch.object(
+        RegressionRun, "compute_result", lambda run, _: runs.append(run) or MagicMock()
+    ):
+        regress(*arguments, **options)
+    return runs[0]
+
+
+def _measure_dataset(dataset: Dataset, seed: int, **options) -> Outcomes:
     run_regression = partial(
         regress,
         dataset.cohort,
@@ -54,13 +77,9 @@ def _measure_dataset(dataset: Dataset, seed: int) -> Outcomes:
         flips=FLIP_COUNT,
         seed=seed,
         jobs=1,
+        **options,
     )
-    runs = []
-    with patch.object(
-        RegressionRun, "compute_result", lambda run, _: runs.append(run) or MagicMock()
-    ):
-        run_regression()
-    outcomes = _measure_run(runs[0], dataset)
+    outcomes = _measure_run(prepare_run(*run_regression.args, **run_regression.keywords), dataset)
     if dataset.design_name in SUMMARY_DESIGNS:
         # The summary needs the whole result. It has no claim to make unless some test rejects.
         has_rejection = any(o == 1 for key, o in outcomes.items() if "_low" not in key.column)
@@ -71,11 +90,11 @@ def _measure_dataset(dataset: Dataset, seed: int) -> Outcomes:
 
 def _measure_run(run: RegressionRun, dataset: Dataset) -> Outcomes:
     edges, _, partial_tests = run.test_fisher_edges(1)
-    response = Correlation(run.sample, run.groups, run.options)
+    response = run.correlation
     outcomes = {}
     for family, fisher in zip(run.families, partial_tests, strict=True):
         tests = response.run_tests(family, runner=run.runner, cluster_thresholds=CLUSTER_THRESHOLDS)
-        found = _measure_fisher_edges(family, fisher, dataset)
+        found = _measure_fisher_edges(family, fisher, dataset, run.edge_set)
         found |= _measure_correlations(response, family, tests, dataset)
         prefix = "pairwise " if family.is_pairwise else ""
         outcomes |= {o._replace(variant=(prefix + o.variant).strip()): v for o, v in found.items()}
@@ -93,13 +112,24 @@ def _measure_paper_p(run: RegressionRun, edges: np.ndarray, dataset: Dataset) ->
     return float((run.fit_sparse_model(edges).compute_term_p(run.families[0]) <= LEVEL).any())
 
 
-def _measure_fisher_edges(family: Family, tests: PartialTest, dataset: Dataset) -> Outcomes:
+def _compute_effect(dataset: Dataset, column: str, transform: Callable) -> np.ndarray:
+    """Return the change per unit of `column` in the edges that `transform` gives for matrices."""
+    steps = np.multiply.outer([-0.5, 0.5], build_symmetric_matrix(dataset.effects[column]))
+    low, high = transform(dataset.cohort.correlations.mean(axis=0) + steps)
+    return high - low
+
+
+def _compute_partial_edges(matrices: np.ndarray) -> np.ndarray:
+    return extract_lower_triangle(np.array([prec_to_partial(p) for p in np.linalg.inv(matrices)]))
+
+
+def _measure_fisher_edges(
+    family: Family, tests: PartialTest, dataset: Dataset, edge_set: EdgeSet
+) -> Outcomes:
     truth = np.zeros_like(tests.t)
     for row, column in enumerate(family.columns):
         if column in dataset.effects:
-            steps = np.multiply.outer([-0.5, 0.5], build_symmetric_matrix(dataset.effects[column]))
-            low, high = to_fisher(dataset.cohort.correlations.mean(axis=0) + steps)
-            truth[row] = high - low
+            truth[row] = _compute_effect(dataset, column, to_fisher)[edge_set.indices]
     is_null_term = [term not in dataset.effects for term in family.terms]
     proportions = [_compute_fdp(tests.q[rows], truth[rows]) for rows in family.column_indices]
     return {
@@ -117,8 +147,13 @@ def _measure_correlations(
     truth = np.zeros_like(tests.families["edges"].t)
     for row, (spec, _, _) in enumerate(family.effects):
         if spec.name in dataset.effects:
-            truth[row] = dataset.effects[spec.name] * (spec.contrast.high - spec.contrast.low)
-    is_null_region = ~build_symmetric_matrix(truth).any(axis=2)
+            effect = dataset.effects[spec.name]
+            if response.options.measure == "partial":
+                effect = _compute_effect(dataset, spec.name, _compute_partial_edges)
+            truth[row] = effect[response.edge_set.indices] * (
+                spec.contrast.high - spec.contrast.low
+            )
+    is_null_region = ~build_symmetric_matrix(response.edge_set.expand_columns(truth)).any(axis=2)
     outcomes = {Output("regions.tsv", "p_fwer"): _test_any(tests.regions.p_fwer[is_null_region])}
     for spec in (EDGES, NETWORK_PAIRS, MEAN):
         codes, level = response.list_members()[spec.table].codes, tests.families[spec.table]

@@ -16,6 +16,10 @@ from connectra.inference.clusters import find_components
 from connectra.inference.partial_test import run_partial_test
 from connectra.inference.regions import RegionSumOfSquares
 from connectra.inference.scores import ScoreTile
+from connectra.reporting.plotting.charts import plot_region_matrix
+from connectra.reporting.plotting.regions import Regions
+from connectra.reporting.plotting.style import ColorScale
+from connectra.reporting.text.regression_methods import write_methods
 
 FAST = {"permutations": 0, "bootstraps": 0, "flips": 199, "jobs": 1, "groups": "none"}
 NAMES, SEEDS = list("ABCDEFGH"), ["B", "E"]
@@ -178,6 +182,24 @@ def test_nearly_singular_connectomes_give_an_error_or_a_note():
         run_partial(1e-4)
     assert "nearly singular" in " ".join(run_partial(0.1).notes)
     assert "nearly singular" not in " ".join(run_partial(1).notes)
+
+
+def test_texts_name_the_seed_and_the_measure(cohort):
+    result = regress(cohort, "arm", seed_regions=CONDITION, measure="partial", **FAST)
+    summary, methods = " ".join(result.summary()), write_methods(result)
+    assert summary.startswith("Partial correlation of the seed (B and E) is associated with arm.")
+    assert "the seed was b and e: only its 13 edges (of 28)" in summary.lower()
+    assert "only its 13 edges (of 28)" in methods
+    assert "Fisher z (arctanh) of the partial correlations" in methods
+    assert "unshrunk" not in methods
+
+
+def test_matrices_show_only_the_rows_of_the_seed(seeded):
+    regions = Regions(seeded.atlas, seeded.findings.networks, SEEDS)
+    matrix = regions.build_matrix(seeded.edges, "delta_r")
+    axes = plot_region_matrix("name", "title", matrix, ColorScale("r", 1), regions).axes
+    assert [label.get_text() for label in axes.get_yticklabels()] == SEEDS
+    np.testing.assert_array_equal(axes.images[0].get_array().filled(np.nan), matrix[[1, 4]])
 
 
 def test_unknown_measure_is_rejected(cohort):

@@ -94,7 +94,7 @@ def plot_square_matrix(
         matrix = matrix[rows]
     elif size > MAX_MATRIX_SIZE:
         matrix = compute_block_means(matrix, np.arange(size) * MAX_MATRIX_SIZE // size)
-    panel = Panel(name, title, (width, height), scale, box_aspect=height / width)
+    panel = Panel(name, title, (width, height), scale, box_aspect=1 if rows is None else None)
     _draw_matrix(panel, matrix, scale, (len(row_labels), size))
     if len(starts) < size:
         _draw_dividers(panel, row_starts[1:], starts[1:], style.GREY)

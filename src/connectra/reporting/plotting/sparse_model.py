@@ -60,7 +60,7 @@ def plot_stability(edges: pd.DataFrame, pairs: pd.DataFrame, regions: Regions) -
             f" Covariate and edge: the selected or stable links of significant terms, up to "
             f"{MAX_EDGES} edges and {MAX_STABILITY_COLUMNS} covariates."
         )
-    if not pairs.empty:
+    if not pairs.empty and regions.seeds is None:  # the matrix would be mostly unfitted edges
         panels.append(_plot_pair_stability(pairs, scale, regions))
         among = f" among the {MAX_HUBS} leading hub regions" if len(regions) > MAX_HUBS else ""
         caption += (
@@ -82,14 +82,14 @@ def plot_dependence(pairs: pd.DataFrame, regions: Regions) -> Figure:
     caption = (
         "Two edges depend on each other when a person who is high on one tends to be high (or low) "
         "on the other, after allowing for the covariates and all other edges; the partial "
-        "correlation measures this. A hub is a region whose edges carry much of that dependence. "
-        "It describes the cohort, and is no finding about a tested term."
+        "correlation measures this. It describes the cohort, and is no finding about a tested term."
     )
     graph = Graph(endpoints, values.repeat(2), scale)
-    panels = [
-        charts.plot_bars("hubs", "Hub regions", names, hubs, "Sum of |partial correlation|"),
-        graphs.plot_circle("edges-circle", "Edges of the strongest pairs", graph, regions),
-    ]
+    panels = [graphs.plot_circle("edges-circle", "Edges of the strongest pairs", graph, regions)]
+    if regions.seeds is None:  # a seed would be the hub by construction
+        label = "Sum of |partial correlation|"
+        panels.insert(0, charts.plot_bars("hubs", "Hub regions", names, hubs, label))
+        caption += " A hub is a region whose edges carry much of that dependence."
     return Figure("dependence", "The strongest dependences between edges", caption, panels)
 
 

@@ -37,7 +37,7 @@ STABILITY_COLUMN = Column(
 
 def build_sparse_section(result: RegressionData, effects: list[Effect]) -> list[Block]:
     """Return the sparse model's selections, their stability and the dependence between edges."""
-    regions = Regions(result.atlas)
+    regions = Regions(result.atlas, seeds=result.findings.seed_regions)
     terms = list(dict.fromkeys(effect.term for effect in effects if effect.is_significant))
     if not result.options.flips:  # without tests, the selections are all that the run has
         terms = list(result.findings.terms)

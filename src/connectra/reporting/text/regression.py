@@ -62,8 +62,8 @@ def describe_seed(result: RegressionData) -> Iterator[str]:
         if len(seeds) > MAX_NAMED_SEEDS:
             names = f'the {len(seeds):,} regions selected by "{result.options.seed_regions}"'
         yield (
-            f"The seed was {names}: only its {result.findings.tested_edge_count:,} of "
-            f"{count * (count - 1) // 2:,} edges were tested, and corrected over."
+            f"The seed was {names}: only its {result.findings.tested_edge_count:,} edges (of "
+            f"{count * (count - 1) // 2:,}) were tested, and every correction covers those alone."
         )
 
 
@@ -144,6 +144,8 @@ def _locate_effects(result: RegressionData, effects: list[Effect]) -> str:
     if parts:
         return "; ".join([f"significant for {format_list(parts, None)}", *differences[:1]])
     exception = ", but for no part of it on its own" if families else ""
+    if result.findings.seed_regions and result.options.has_logarithm_omnibus:
+        exception += ", so the cause may be other edges, which the matrix logarithm also reflects"
     return f"significant for {format_scope(result)}{exception}"
 
 
