@@ -41,6 +41,7 @@ nav:
       - report.md
   - Regression:
       - regression.md
+      - hypotheses.md
       - interpretation.md
       - significance.md
       - simulation.md

@@ -145,6 +145,8 @@ def find_cohort_communities(z: np.ndarray, groups: np.ndarray | None) -> np.ndar
 def _adapt_family(family: FamilySpec, options: RegressionOptions) -> FamilySpec:
     """Return `family` with the wording for `options.seed_regions` and `options.measure`."""
     if options.seed_regions is not None:
+        if family.table == MEAN.table:
+            family = replace(family, summary_name="the seed's mean correlation")
         family = replace(
             family, description=_SEED_DESCRIPTIONS.get(family.table, family.description)
         )
