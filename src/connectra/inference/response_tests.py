@@ -42,6 +42,7 @@ class FamilyTests(NamedTuple):
 
     `estimate` is the least-squares contrast after the inverse link, with its 95% interval, and
     `effect_size` divides it by the residual standard deviation. `q` is adjusted within a contrast.
+    `d_z` is the paired effect size, which is NaN until a caller that knows the persons sets it.
     """
 
     estimate: np.ndarray
@@ -51,6 +52,7 @@ class FamilyTests(NamedTuple):
     t: np.ndarray
     p_fwer: np.ndarray
     q: np.ndarray
+    d_z: np.ndarray
 
 
 class ClusterTests(NamedTuple):
@@ -227,7 +229,8 @@ def _test_family(results: Sequence[FlipResult], fit: Estimates, family: range) -
         q = false_discovery_control(pooled, axis=1)
     estimate, margin = fit.estimate[:, span], fit.margin[:, span]
     effect_size = estimate * compute_reciprocal(fit.residual_sd[span])
-    return FamilyTests(estimate, estimate - margin, estimate + margin, effect_size, t, p_fwer, q)
+    low, high, d_z = estimate - margin, estimate + margin, np.broadcast_to(np.nan, t.shape)
+    return FamilyTests(estimate, low, high, effect_size, t, p_fwer, q, d_z)
 
 
 def _test_regions(

@@ -111,7 +111,8 @@ def select_family_rows(
         table = select_significant(table, family.columns["p_fwer"])
     keys = {name: effect.key for effect in effects for name in (effect.column, effect.key)}
     table = table[table["term"].isin(keys)]
-    fields = {name: table[column] for name, column in family.columns.items()}
+    # Format 2 has no column of d_z.
+    fields = {name: table[column] for name, column in family.columns.items() if column in table}
     return table[list(family.members)].assign(term=table["term"].map(keys).astype(object), **fields)
 
 

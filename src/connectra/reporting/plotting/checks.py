@@ -1,9 +1,11 @@
 """The figures that check a regression: head motion and the residuals."""
 
 import numpy as np
+import pandas as pd
 
 from connectra.reporting.plotting import charts, style
 from connectra.reporting.plotting.panel import Panel
+from connectra.reporting.plotting.trajectories import MAX_DRAWN_PERSONS, draw_person_lines
 from connectra.reporting.sections.blocks import Figure
 
 NORMAL_QUANTILE = 1.96  # of a two-sided test at 0.05
@@ -20,8 +22,8 @@ def plot_motion(motion: dict[str, np.ndarray], column: str, measure: str) -> Fig
         bins = np.linspace(-limit, limit, 42)
         charts.draw_histogram(edges, motion[key], bins, f"{key.capitalize()} adjustment", color)
         shares[key] = np.mean(np.abs(motion[key]) > threshold)
-    for x in (-threshold, threshold):
-        edges.axes.axvline(x, **style.REFERENCE_LINE)
+    for position in (-threshold, threshold):
+        edges.axes.axvline(position, **style.REFERENCE_LINE)
 
     scans = Panel("scans", "Mean connectivity after adjustment")
     scans.axes.set(xlabel=label, ylabel=f"Adjusted mean {measure}")
@@ -32,6 +34,10 @@ def plot_motion(motion: dict[str, np.ndarray], column: str, measure: str) -> Fig
         f"and {shares['after']:.0%} after it. If many remain, adjust for motion. If the "
         "model already does, the dependence is not linear: use a spline, or a stricter cut-off."
     )
+    if "persons" in motion:
+        x, y, persons = (pd.Series(motion[k]) for k in ("motion", "mean_connectivity", "persons"))
+        draw_person_lines(scans, x, y, persons, style.BLUE, MAX_DRAWN_PERSONS)
+        caption += f" A thin line joins one person's scans, for up to {MAX_DRAWN_PERSONS} people."
     return Figure("motion", "Motion and connectivity", caption, [edges, scans])
 
 

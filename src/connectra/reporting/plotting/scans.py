@@ -7,12 +7,17 @@ from connectra.reporting.effects import Effect
 from connectra.reporting.plotting import charts, style
 from connectra.reporting.plotting.panel import Panel
 from connectra.reporting.plotting.style import shorten_label, wrap_label
+from connectra.reporting.plotting.trajectories import (
+    GOLDEN_RATIO,
+    describe_person_lines,
+    find_joined_scans,
+    plot_trajectories,
+)
 from connectra.reporting.sections.blocks import Figure
 from connectra.reporting.text.formatting import DASH
 from connectra.results.schema.regression import RegressionData
 
 MAX_PANELS = 2
-GOLDEN_RATIO = (1 + 5**0.5) / 2  # its multiples spread points evenly, without random numbers
 FAMILY_TITLES = {
     "mean": "Mean connectivity",
     "network_pair": "The most significant pair of functional networks",
@@ -23,7 +28,8 @@ FAMILY_TITLES = {
 def plot_scan_values(result: RegressionData, effects: list[Effect], family: str) -> list[Figure]:
     """Plot the most significant findings of `effects` in `family`, at most one per term."""
     table = result.tables["details/subject_values"]
-    table, panels = table[table["family"] == family], []
+    table, panels, joined = table[table["family"] == family], [], []
+    label = f"Adjusted {result.measure_name}"
     by_key = {effect.key: effect for effect in effects}
     by_term: dict[str, Effect] = {}  # A factor's panel shows all of its levels.
     for key in table["term"].unique():  # The table is sorted by p-value.
@@ -31,23 +37,33 @@ def plot_scan_values(result: RegressionData, effects: list[Effect], family: str)
             by_term.setdefault(by_key[key].term, by_key[key])
     for number, effect in enumerate(list(by_term.values())[:MAX_PANELS], 1):
         scans = table[table["term"] == effect.key]
-        title = FAMILY_TITLES[family]
-        if family != "mean":
-            columns = ["name_b", "name_a"] if family == "edge" else ["name_a", "name_b"]
-            title = f" {DASH} ".join(shorten_label(name, 26) for name in scans[columns].iloc[0])
-        plot = _plot_levels if effect.kind == "levels" else _plot_trend
-        panels.append(
-            plot(f"effect-{number}", title, scans, effect, f"Adjusted {result.measure_name}")
-        )
+        name, title = f"effect-{number}", format_finding(family, scans)
+        if conditions := effect.spec.format_conditions():
+            title += f", {conditions}"
+        if "person" in scans and find_joined_scans(scans["value"], scans["person"]).any():
+            is_curve = effect.kind == "curve"
+            panels.append(plot_trajectories(name, title, scans, effect.variable, label, is_curve))
+            joined.append(scans)
+        else:
+            plot = _plot_levels if effect.kind == "levels" else _plot_trend
+            panels.append(plot(name, title, scans, effect, label))
     if not panels:
         return []
     caption = (
-        "One point per scan, after the model's other terms are regressed out. A black line is a "
-        "level's mean or the least-squares trend."
+        "One point per scan, after the model's other terms are regressed out. A black line "
+        f"marks the means or the least-squares trend.{describe_person_lines(joined)}"
     )
     if family != "mean":
         caption += " Selecting the most significant finding tends to overstate its size."
     return [Figure(f"scans-{family}", f"{FAMILY_TITLES[family]}, scan by scan", caption, panels)]
+
+
+def format_finding(family: str, scans: pd.DataFrame) -> str:
+    """Return the name of the member of `family` whose values `scans` has."""
+    if family == "mean":
+        return FAMILY_TITLES[family]
+    columns = ["name_b", "name_a"] if family == "edge" else ["name_a", "name_b"]
+    return f" {DASH} ".join(shorten_label(name, 26) for name in scans[columns].iloc[0])
 
 
 def _plot_levels(name: str, title: str, scans: pd.DataFrame, effect: Effect, label: str) -> Panel:

@@ -81,7 +81,10 @@ class LocalizationSections:
             return []
         table = (_build_ranked_table if family.members else _build_effect_table)(family, data)
         # A term's plot of single scans shows all of its levels, so comparisons would repeat it.
-        plotted = [effect for effect in self.drawn if not effect.is_pairwise]
+        # An interaction has its own figure.
+        drawn = self.result.tables.get("details/interaction_values", pd.DataFrame({"term": []}))
+        terms = set(drawn["term"].unique())
+        plotted = [e for e in self.drawn if not e.is_pairwise and e.term not in terms]
         scans = plot_scan_values(self.result, plotted, family.scan_key) if family.scan_key else []
         return [*self._plot_family(family, data), table, *scans]
 
@@ -177,6 +180,10 @@ def _list_test_columns(family: FamilySpec, data: pd.DataFrame, scope: str) -> li
         Column("effect_size", "Effect size", "+z.2f",
                f"The difference in {family.quantity} divided by the {family.noun}'s residual "
                "standard deviation."),
+        Column("d_z", "Paired effect size (d_z)", "+z.2f",
+               "The mean difference within a person divided by the standard deviation of those "
+               "differences, given the other terms. For an interaction, the numerator is the "
+               "difference between the groups' mean changes.", missing=""),
         Column("t", "t", ".2f"),
         Column("statistic", "Statistic", ".2f",
                "The sum of the squared scores of the region's edges, standardised over the "

@@ -2,6 +2,7 @@
 
 from connectra.reporting.effects import Effect, count_members, list_effects, select_family_rows
 from connectra.reporting.plotting import checks
+from connectra.reporting.plotting.interactions import plot_interaction
 from connectra.reporting.plotting.regions import Regions
 from connectra.reporting.sections.blocks import Block, Column, Report, Table, label_significance
 from connectra.reporting.sections.graph_measures import build_graph_section
@@ -16,6 +17,7 @@ from connectra.reporting.text.formatting import (
 from connectra.reporting.text.regression_methods import write_methods
 from connectra.results.schema.regression import RegressionData
 
+MAX_INTERACTIONS = 6
 PAIRWISE_PARAGRAPH = (
     "Each level is compared with each other level. The comparisons are corrected together, and "
     "separately from the terms above."
@@ -30,6 +32,7 @@ def build_report(result: RegressionData) -> Report:
     names = {effect.term: format_column_name(effect.term) for effect in effects}
     sections: dict[str, list[Block]] = {
         "Verdicts": [_build_term_table(result, title, names, effects)],
+        **_build_interaction_sections(result, effects),
         **LocalizationSections(result, regions, effects).build_sections(),
     }
     if comparisons := list_effects(result, pairwise=True):
@@ -70,6 +73,27 @@ def _build_term_table(
             columns.append(Column(name, f"p of {family.noun}", format_p_value))
     note = "The counts are those that are significant, each after its own family-wise correction."
     return Table(title, "covariates.tsv", data, columns, note=note)
+
+
+def _build_interaction_sections(
+    result: RegressionData, effects: list[Effect]
+) -> dict[str, list[Block]]:
+    """Return the section with a figure of each tested interaction, if there is any."""
+    if (table := result.tables.get("details/interaction_values")) is None:
+        return {}
+    scans = dict(list(table.groupby("term")))
+    p_values = list({effect.term: effect.p for effect in effects if effect.term in scans}.items())
+    section: list[Block] = [*text.describe_main_effects(result)]
+    label = f"Adjusted {result.measure_name}"
+    section += [
+        plot_interaction(scans[term], term, p, label) for term, p in p_values[:MAX_INTERACTIONS]
+    ]
+    if len(p_values) > MAX_INTERACTIONS:
+        section.append(
+            f"Only the {MAX_INTERACTIONS} interactions with the smallest p are drawn; "
+            "details/interaction_values.tsv has the values of all."
+        )
+    return {"Interactions": section}
 
 
 def _build_pairwise_section(

@@ -34,7 +34,7 @@ def summarize_findings(result: RegressionData) -> list[str]:
     so the chance of any false claim about terms without an effect is that of `p`.
     """
     headline, *details = _describe_terms(result)
-    details += summarize_graph_measures(result)
+    details += [*describe_main_effects(result), *summarize_graph_measures(result)]
     sample = summarize_sample(result, result.findings.adjusted)
     details += [*_describe_pairwise(result), *describe_seed(result)]
     return [headline, *describe_imbalances(result), *details, sample]
@@ -81,6 +81,29 @@ def describe_imbalances(result: RegressionData) -> list[str]:
     return cautions
 
 
+def describe_main_effects(result: RegressionData) -> list[str]:
+    """Return a sentence on the values at which terms are tested, if interactions contain any."""
+    terms = group_by_term(list_effects(result))
+    conditions = {term: _format_conditions(terms[term]) for term in result.findings.terms}
+    clauses = [
+        f"{format_column_name(term)} is tested {text}" for term, text in conditions.items() if text
+    ]
+    if not clauses:
+        return []
+    if len(clauses) > MAX_DESCRIBED_TERMS:
+        clauses[MAX_DESCRIBED_TERMS:] = ["the tables label the other terms"]
+    return [
+        "Beside an interaction, a term's test applies to one level or value of the other "
+        f"variable, not to all: {'; '.join(clauses)}."
+    ]
+
+
+def _format_conditions(effects: list[Effect]) -> str:
+    """Return the conditions that all `effects` of a term share, as a phrase."""
+    shared = (c for c in effects[0].spec.conditions if all(c in e.spec.conditions for e in effects))
+    return " and ".join(condition.format_text() for condition in shared)
+
+
 def _describe_terms(result: RegressionData) -> Iterator[str]:
     terms = list(group_by_term(list_effects(result)).values())
     if pd.isna(terms[0][0].p):
@@ -93,7 +116,7 @@ def _describe_terms(result: RegressionData) -> Iterator[str]:
         names = format_list((format_column_name(effects[0].term) for effects in significant), 5)
         yield f"{outcome[0].upper()}{outcome[1:]} is associated with {names}{scope}."
         for effects in significant[:MAX_DESCRIBED_TERMS]:
-            opening = _format_term(effects[0]) + _format_moderators(result, effects[0].term)
+            opening = _format_term(effects[0]) + _format_moderators(result, effects)
             yield f"{opening}: {_locate_effects(result, effects)}."
         if others:
             yield f"Not significant: {format_list((_format_term(e[0]) for e in others), 5)}."
@@ -117,9 +140,12 @@ def _format_term(effect: Effect) -> str:
     return f"{format_column_name(effect.term)} (p = {format_p_value(effect.p)})"
 
 
-def _format_moderators(result: RegressionData, term: str) -> str:
-    """Return a clause on the values at which `term` is tested, if an interaction contains it."""
-    factors, findings = set(term.split(":")), result.findings
+def _format_moderators(result: RegressionData, effects: list[Effect]) -> str:
+    """Return a clause on the values at which a term is tested, if an interaction contains it."""
+    if conditions := _format_conditions(effects):
+        return f", {conditions}"
+    # Formats 1 and 2 record no conditions.
+    factors, findings = set(effects[0].term.split(":")), result.findings
     products = (other.split(":") for other in (*findings.terms, *findings.adjusted))
     names = (
         n for product in products if factors < set(product) for n in product if n not in factors
@@ -140,7 +166,12 @@ def _locate_effects(result: RegressionData, effects: list[Effect]) -> str:
             row = rows.loc[rows["t"].abs().idxmax()]
             effect = next(effect for effect in effects if effect.key == row["term"])
             subject = family.summary_name.format_map(row)
-            differences.append(_format_difference(subject, row["estimate"], effect))
+            difference = _format_difference(subject, row["estimate"], effect)
+            if effect.spec.conditions and not _format_conditions(effects):
+                difference += f", {effect.spec.format_conditions()}"
+            if pd.notna(row.get("d_z")):
+                difference += f" (paired effect size d_z = {row['d_z']:.2f})"
+            differences.append(difference)
     if parts:
         return "; ".join([f"significant for {format_list(parts, None)}", *differences[:1]])
     exception = ", but for no part of it on its own" if families else ""
@@ -169,10 +200,8 @@ def _format_difference(subject: str, difference: float, effect: Effect) -> str:
     if spec.by:
         low, high = spec.by[0].format_ends()
         change = spec.format_change()
-        text = f"for {subject.rstrip(',')}, the {change} is {size} for {high} than for {low}"
-    else:
-        text = f"{subject} is {size} for {effect.variable} = {high} than for {low}"
-    return ", ".join(filter(None, [text, spec.format_conditions()]))
+        return f"for {subject.rstrip(',')}, the {change} is {size} for {high} than for {low}"
+    return f"{subject} is {size} for {effect.variable} = {high} than for {low}"
 
 
 def _describe_pairwise(result: RegressionData) -> Iterator[str]:

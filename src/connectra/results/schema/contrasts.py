@@ -15,7 +15,8 @@ def format_variable(name: str) -> str:
     return re.sub(r"^(within|between)\((.*)\)$", r"\1-person \2", name).replace("`", "")
 
 
-def _format_value(value: str | float) -> str:
+def format_value(value: str | float) -> str:
+    """Return a level as it is, and a number with at least three significant digits."""
     if isinstance(value, str):
         return value
     return f"{value:.0f}" if abs(value) >= 100 else f"{value:z.3g}"
@@ -37,9 +38,9 @@ class Condition(Struct, frozen=True):
         if self.value is None:
             return f"averaged over {name}"
         if self.is_mean:
-            return f"at the mean {name} ({_format_value(self.value)})"
+            return f"at the mean {name} ({format_value(self.value)})"
         return (
-            f"{'in' if isinstance(self.value, str) else 'at'} {name} = {_format_value(self.value)}"
+            f"{'in' if isinstance(self.value, str) else 'at'} {name} = {format_value(self.value)}"
         )
 
 
@@ -85,14 +86,14 @@ class ContrastSpec(Struct, frozen=True):
 
     def format_ends(self) -> tuple[str, str]:
         """Return `low` and `high`, each with the variable's name unless it is clear without."""
-        low, high = map(_format_value, (self.low, self.high))
+        low, high = map(format_value, (self.low, self.high))
         if self.kind == "levels" and not any(map(_GENERIC_LEVEL.fullmatch, (low, high))):
             return low, high
-        name = format_variable(self.variable)
+        name = format_variable(self.variable) + ("" if self.kind == "levels" else " =")
         return f"{name} {low}", f"{name} {high}"
 
     def _format_difference(self, is_named: bool) -> str:
-        low, high = map(_format_value, (self.low, self.high))
+        low, high = map(format_value, (self.low, self.high))
         if self.kind != "levels":
             return f"{format_variable(self.variable)} at {high} minus at {low}"
         return " minus ".join(reversed(self.format_ends() if is_named else (low, high)))

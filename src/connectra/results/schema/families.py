@@ -53,7 +53,7 @@ MEAN = FamilySpec(
     description="Mean connectivity is the average of all of a scan's correlations.",
     noun="mean connectivity",
     quantity="r",
-    columns=_DELTA_R | {"t": "t", "p_fwer": "p_fwer"},
+    columns=_DELTA_R | {"t": "t", "d_z": "d_z", "p_fwer": "p_fwer"},
     summary_name="the mean correlation",
     scan_key="mean",
 )
@@ -84,7 +84,7 @@ EDGES = FamilySpec(
     noun="edge",
     quantity="r",
     members={"region_b": "Region", "region_a": "Other region"},
-    columns=_DELTA_R | {name: f"r_{name}" for name in ("t", "effect_size", "p_fwer", "q")},
+    columns=_DELTA_R | {name: f"r_{name}" for name in ("t", "effect_size", "d_z", "p_fwer", "q")},
     summary_name="the most significant correlation, between regions {region_b} and {region_a},",
     scan_key="edge",
 )

@@ -35,6 +35,7 @@ from connectra.workflows.regression.responses.base import RESPONSES
 from connectra.workflows.regression.responses.correlation import Correlation
 from connectra.workflows.regression.sample import Sample
 from connectra.workflows.regression.saved_model import build_saved_model
+from connectra.workflows.regression.scan_values import ScanValues
 from connectra.workflows.regression.seeds import select_tested_edges
 from connectra.workflows.regression.tables import (
     SparseResult,
@@ -229,11 +230,12 @@ class RegressionRun:
         self.findings |= {f"{kind}_column": values.name for kind, values in nuisance.items()}
         if "motion" in nuisance and nuisance["motion"].nunique() > 2:
             self.arrays["details/motion"] = details.compute_motion_dependence(
-                correlations, matrix, nuisance["motion"]
+                correlations, matrix, nuisance["motion"], cohort.persons
             )
-        self.tables["details/subject_values"] = details.build_scan_values(
-            correlations, response, results
-        )
+        scans = ScanValues(correlations, response, results)
+        self.tables["details/subject_values"] = scans.build_findings_table()
+        if len(interactions := scans.build_interactions_table()):
+            self.tables["details/interaction_values"] = interactions
 
     @property
     def units(self) -> np.ndarray | None:

@@ -70,7 +70,7 @@ def find_conditions(design: Design, term: Term) -> tuple[Condition, ...]:
     return tuple(conditions.values())
 
 
-def is_within_variable(values: np.ndarray, persons: np.ndarray | None) -> bool:
+def is_within_variable(values: np.ndarray | pd.DataFrame, persons: np.ndarray | None) -> bool:
     """Return whether much of the variance of `values`, (n, k), is within `persons`."""
     if persons is None:
         return False

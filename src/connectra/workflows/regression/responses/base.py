@@ -12,6 +12,7 @@ from connectra.options import RegressionOptions
 from connectra.results.schema.families import FamilySpec
 from connectra.workflows.regression.families import Family
 from connectra.workflows.regression.harmonization import harmonize_edges
+from connectra.workflows.regression.paired import compute_paired_effect_sizes
 from connectra.workflows.regression.sample import Sample
 
 if TYPE_CHECKING:
@@ -84,11 +85,12 @@ class Response(ABC):
 
     def run_tests(self, comparisons: Family, **options: Any) -> ResponseTests:
         """Test the effects of `comparisons`, with further `options` of `run_response_tests`."""
-        return run_response_tests(
+        families = {table: members.codes for table, members in self.list_members().items()}
+        tests = run_response_tests(
             self.values,
             self.sample.matrix,
             comparisons.build_effect_contrasts(self.sample.matrix.shape[1]),
-            {table: members.codes for table, members in self.list_members().items()},
+            families,
             self.groups,
             invert_link=self.invert_link,
             unharmonized=self.unharmonized,
@@ -97,6 +99,13 @@ class Response(ABC):
             label=self.label,
             **options,
         )
+        paired = {s.table: families[s.table] for s in self.families if "d_z" in s.columns}
+        sizes = compute_paired_effect_sizes(
+            self.unharmonized, self.sample, comparisons, paired, self.invert_link
+        )
+        for table, d_z in sizes.items():
+            tests.families[table] = tests.families[table]._replace(d_z=d_z)
+        return tests
 
     def build_tables(self, comparisons: Family, tests: ResponseTests) -> dict[str, pd.DataFrame]:
         """Return the table of each family."""
