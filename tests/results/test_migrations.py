@@ -47,3 +47,18 @@ def test_earlier_model_takes_its_shrinkage_from_the_run_file(tmp_path):
     assert read_model(directory).config["shrinkage"] == load_result(directory).cohort.shrinkage
     with pytest.raises(InputError, match="whole output directory"):
         read_model(shutil.copytree(directory / "model", tmp_path / "model"))
+
+
+def test_product_of_factors_in_format_2_is_described_in_words():
+    product = "arm[T.placebo]:visit[T.late]"
+    specs = {
+        "arm[T.placebo]": ("levels", "arm", "drug", "placebo"),
+        "visit[T.late]": ("levels", "visit", "early", "late"),
+        product: ("slope", product, 0.0, 1.0),
+    }
+    keys = ("kind", "variable", "low", "high")
+    effects = [{"column": c, "contrast": dict(zip(keys, v, strict=True))} for c, v in specs.items()]
+    findings = {"effects": effects, "contrasts": {}}
+    run = {"format_version": 2, "kind": "regress", "findings": findings, "options": {}}
+    migrate_result(StoredResult(run, {}))
+    assert findings["contrasts"] == {product: "difference from drug to placebo: late minus early"}

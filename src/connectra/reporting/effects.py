@@ -51,8 +51,8 @@ class Effect:
         self.name = format_column_name(spec.name)
         if label := spec.contrast.format_label():
             self.name = f"{format_column_name(spec.term)} ({label})"
-        # Format 1 stored a contrast only as text.
-        self.contrast = spec.contrast.format_text() if spec.contrast.variable else contrast_text
+        # The text of formats 1 and 2 contains the design column of an interaction.
+        self.contrast = contrast_text.replace(spec.name, format_column_name(spec.name))
         self.variable = format_column_name(spec.contrast.variable)
         ends = spec.contrast.low, spec.contrast.high
         self.values = tuple(end if isinstance(end, str) else format_number(end) for end in ends)

@@ -14,6 +14,7 @@ import pandas as pd
 
 from connectra.exceptions import InputError
 from connectra.results.json_files import FORMAT_VERSION, RUN_FILE, read_versioned
+from connectra.results.schema.contrasts import ContrastSpec
 from connectra.results.schema.families import list_correlation_families
 
 _FORMAT_1_REGIONAL_MODEL = (
@@ -128,6 +129,21 @@ def _infer_effects(terms: dict[str, list[str]], texts: dict[str, str]) -> Iterat
             yield {"name": name, "term": term, "column": column, "contrast": contrast}
 
 
+def _describe_interactions(result: StoredResult) -> None:
+    """Describe a product of factors, which format 2 stored as a slope of its design column."""
+    findings = result.run["findings"]
+    if result.run["kind"] != "regress":
+        return
+    contrasts = {effect["column"]: effect["contrast"] for effect in findings["effects"]}
+    for effect in findings["effects"]:
+        first, *others = parts = [contrasts.get(name, {}) for name in effect["column"].split(":")]
+        is_product = others and all(part.get("kind") == "levels" for part in parts)
+        if is_product and effect["contrast"]["kind"] == "slope":
+            spec = msgspec.convert(first | {"by": others}, ContrastSpec)
+            effect["contrast"] = msgspec.to_builtins(spec)
+            findings["contrasts"][effect["column"]] = spec.format_text()
+
+
 def _add_families(result: StoredResult) -> None:
     """Describe the tables of a regression whose only response was the correlations."""
     if result.run["kind"] == "regress":
@@ -153,6 +169,7 @@ RESULT_MIGRATIONS: list[tuple[int, Callable[[StoredResult], None]]] = [
     (2, _record_earlier_methods),
     (3, _add_exclusion_codes),
     (3, _add_effects),
+    (3, _describe_interactions),
     (3, _add_families),
 ]
 MODEL_MIGRATIONS: list[tuple[int, Callable[[StoredModel], None]]] = [

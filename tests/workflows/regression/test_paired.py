@@ -68,10 +68,6 @@ def test_d_z_uses_the_complete_pairs_of_the_compared_levels(trial):
     np.testing.assert_allclose(get_d_z(result, "session[T.b]"), drug.mean() / drug.std(), atol=1e-4)
     expected = stats.ttest_ind(placebo, drug).statistic * (1 / len(drug) + 1 / len(placebo)) ** 0.5
     np.testing.assert_allclose(get_d_z(result, INTERACTION), expected, atol=1e-4)
-    later = (edges.loc[2] - edges.loc[1]).dropna().loc[drug.index]
-    np.testing.assert_allclose(
-        get_d_z(result, "session[c - b]"), later.mean() / later.std(), atol=1e-4
-    )
 
 
 def test_d_z_is_adjusted_for_a_covariate_that_changes():

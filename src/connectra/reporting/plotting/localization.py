@@ -27,7 +27,7 @@ def plot_group_means(result: RegressionData, regions: Regions) -> Figure:
         name = shorten_label(means["groups"][index], 24)
         if column := result.findings.group_column:
             name = f"{shorten_label(column, 24)} = {name}"
-        title = f"{name} (n = {means['counts'][index]:,})"
+        title = f"{name} ({format_count(means['counts'][index], 'scan')})"
         panels.append(
             charts.plot_region_matrix(f"group-{index + 1}", title, matrix, scale, regions)
         )

@@ -82,9 +82,9 @@ class LocalizationSections:
         table = (_build_ranked_table if family.members else _build_effect_table)(family, data)
         # A term's plot of single scans shows all of its levels, so comparisons would repeat it.
         # An interaction has its own figure.
-        drawn = self.result.tables.get("details/interaction_values", pd.DataFrame({"term": []}))
-        terms = set(drawn["term"].unique())
-        plotted = [e for e in self.drawn if not e.is_pairwise and e.term not in terms]
+        plotted = [e for e in self.drawn if not e.is_pairwise and not e.spec.by]
+        if (own := self.result.tables.get("details/interaction_values")) is not None:
+            plotted = [e for e in plotted if not own["term"].eq(e.term).any()]
         scans = plot_scan_values(self.result, plotted, family.scan_key) if family.scan_key else []
         return [*self._plot_family(family, data), table, *scans]
 
@@ -179,7 +179,7 @@ def _list_test_columns(family: FamilySpec, data: pd.DataFrame, scope: str) -> li
         Column("ci_high", "CI high", "+z.3f"),
         Column("effect_size", "Effect size", "+z.2f",
                f"The difference in {family.quantity} divided by the {family.noun}'s residual "
-               "standard deviation."),
+               "standard deviation, which is that of single scans."),
         Column("d_z", "Paired effect size (d_z)", "+z.2f",
                "The mean difference within a person divided by the standard deviation of those "
                "differences, given the other terms. For an interaction, the numerator is the "

@@ -11,7 +11,6 @@ from connectra.reporting.sections.sparse_model import build_sparse_section
 from connectra.reporting.text import regression as text
 from connectra.reporting.text.formatting import (
     SIGNIFICANCE_LEVEL,
-    format_column_name,
     format_p_value,
 )
 from connectra.reporting.text.regression_methods import write_methods
@@ -29,7 +28,7 @@ def build_report(result: RegressionData) -> Report:
     regions = Regions(result.atlas, result.findings.networks, result.findings.seed_regions)
     effects = list_effects(result)
     title = f"Is each term associated with {text.format_outcome(result)}?"
-    names = {effect.term: format_column_name(effect.term) for effect in effects}
+    names = {term: text.label_term(items) for term, items in text.group_by_term(effects).items()}
     sections: dict[str, list[Block]] = {
         "Verdicts": [_build_term_table(result, title, names, effects)],
         **_build_interaction_sections(result, effects),

@@ -98,6 +98,12 @@ def describe_main_effects(result: RegressionData) -> list[str]:
     ]
 
 
+def label_term(effects: list[Effect]) -> str:
+    """Return the name of the term of `effects`, with the values at which it is tested."""
+    name, conditions = format_column_name(effects[0].term), _format_conditions(effects)
+    return f"{name} ({conditions})" if conditions else name
+
+
 def _format_conditions(effects: list[Effect]) -> str:
     """Return the conditions that all `effects` of a term share, as a phrase."""
     shared = (c for c in effects[0].spec.conditions if all(c in e.spec.conditions for e in effects))
@@ -113,7 +119,7 @@ def _describe_terms(result: RegressionData) -> Iterator[str]:
     others, outcome = terms[len(significant) :], format_outcome(result)
     if significant:
         scope = f", after correcting for {len(terms)} tested terms" if len(terms) > 1 else ""
-        names = format_list((format_column_name(effects[0].term) for effects in significant), 5)
+        names = format_list(map(label_term, significant), 5)
         yield f"{outcome[0].upper()}{outcome[1:]} is associated with {names}{scope}."
         for effects in significant[:MAX_DESCRIBED_TERMS]:
             opening = _format_term(effects[0]) + _format_moderators(result, effects)

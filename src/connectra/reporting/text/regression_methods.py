@@ -4,7 +4,12 @@ import re
 from collections.abc import Iterable, Iterator
 
 from connectra.reporting.text.common import assemble_methods, describe_groups, describe_splines
-from connectra.reporting.text.formatting import SIGNIFICANCE_LEVEL, format_count, format_list
+from connectra.reporting.text.formatting import (
+    SIGNIFICANCE_LEVEL,
+    format_column_name,
+    format_count,
+    format_list,
+)
 from connectra.reporting.text.graph_measures import describe_graph_methods
 from connectra.reporting.text.regression import describe_seed
 from connectra.results.schema.families import EDGES
@@ -23,6 +28,11 @@ def write_methods(result: RegressionData) -> str:
     steps = [*_describe_model(result), *_describe_term_tests(result)]
     if result.findings.has_correlation_tests:
         steps += _describe_correlation_tests(result)
+    if "r_d_z" in result.edges and result.edges["r_d_z"].notna().any():
+        steps.append(
+            "The paired effect size d_z is the mean within-person difference divided by the "
+            "standard deviation of the differences, given the other terms."
+        )
     steps += [*_describe_other_responses(result), *describe_graph_methods(result)]
     steps += _describe_sparse_model(result)
     if group_count := result.findings.groups:
@@ -59,7 +69,8 @@ def _describe_model(result: RegressionData) -> Iterator[str]:
 
 
 def _format_terms(terms: Iterable[str]) -> str:
-    return format_list((re.sub(r"^C\((\w+)\)$", r"\1 (categorical)", term) for term in terms), None)
+    names = (re.sub(r"^C\((\w+)\)$", r"\1 (categorical)", term) for term in terms)
+    return format_list((format_column_name(n) if ":" in n else n for n in names), None)
 
 
 def _describe_term_tests(result: RegressionData) -> Iterator[str]:

@@ -33,12 +33,12 @@ class Condition(Struct, frozen=True):
     is_mean: bool = False  # whether `value` is the mean over the scans
 
     def format_text(self) -> str:
-        """Return a phrase such as "in arm = drug" or "at the mean age (41.2)"."""
+        """Return a phrase such as "in arm = drug" or "at mean age = 41.2"."""
         name = format_variable(self.variable)
         if self.value is None:
             return f"averaged over {name}"
         if self.is_mean:
-            return f"at the mean {name} ({format_value(self.value)})"
+            return f"at mean {name} = {format_value(self.value)}"
         return (
             f"{'in' if isinstance(self.value, str) else 'at'} {name} = {format_value(self.value)}"
         )
