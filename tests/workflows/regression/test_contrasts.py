@@ -61,7 +61,7 @@ def test_described_comparison_of_predictions_equals_the_tested_weights(test, adj
          "change from ses-1 to ses-2: placebo minus drug"),
         ("arm * session", "session[T.ses-3]", "ses-3 minus ses-1, in arm = drug"),
         ("arm * weeks", "arm[T.sham]", "sham minus drug, at mean weeks = 5.33"),
-        ("arm * weeks", "arm[T.sham]:weeks", "change from weeks 0 to weeks 12: sham minus drug"),
+        ("arm * weeks", "arm[T.sham]:weeks", "change from weeks = 0 to weeks = 12: sham minus drug"),
         ("arm * sex", "arm[T.sham]:sex[T.M]", "difference from drug to sham: sex M minus sex F"),
         ("arm + arm:session", "arm[sham]:session[T.ses-2]", "ses-2 minus ses-1, in arm = sham"),
     ],
