@@ -114,3 +114,10 @@ def test_large_panel_draws_a_limited_number_of_persons_and_the_means_of_all():
     assert len(points.get_xdata()) == 2 * MAX_DRAWN_PERSONS
     np.testing.assert_allclose(means.get_ydata(), y.reshape(-1, 2).mean(axis=0))
     assert len(panel.save()) < 100_000
+
+
+def test_crossover_joins_a_persons_scans_across_groups():
+    scans = pd.DataFrame({"value": [0.0, 1, 0, 1], "level": list("abab"), "group": list("xyyx")})
+    scans = scans.assign(person=[0, 0, 1, 1], adjusted_r=[0.1, 0.2, 0.3, 0.4])
+    line = plot_trajectories("name", "title", scans, "period", "r").axes.lines[-1]
+    np.testing.assert_array_equal(line.get_ydata(), [0.1, 0.2, np.nan, 0.3, 0.4])

@@ -36,7 +36,7 @@ def plot_motion(motion: dict[str, np.ndarray], column: str, measure: str) -> Fig
     )
     if "persons" in motion:
         x, y, persons = (pd.Series(motion[k]) for k in ("motion", "mean_connectivity", "persons"))
-        draw_person_lines(scans, x, y, persons, style.BLUE, MAX_DRAWN_PERSONS)
+        draw_person_lines(scans, x, y, persons, style.BLUE)
         caption += f" A thin line joins one person's scans, for up to {MAX_DRAWN_PERSONS} people."
     return Figure("motion", "Motion and connectivity", caption, [edges, scans])
 

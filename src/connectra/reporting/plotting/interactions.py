@@ -9,13 +9,13 @@ from connectra.reporting.plotting.trajectories import (
     plot_trajectories,
 )
 from connectra.reporting.sections.blocks import Figure
-from connectra.reporting.text.formatting import format_column_name, format_p_value
+from connectra.reporting.text.formatting import format_p_value
 
 MAX_PANELS_PER_FINDING = 6
 
 
-def plot_interaction(scans: pd.DataFrame, term: str, p: float, ylabel: str) -> Figure:
-    """Plot the rows of details/interaction_values for `term`, whose omnibus p-value is `p`."""
+def plot_interaction(scans: pd.DataFrame, name: str, p: float, ylabel: str) -> Figure:
+    """Plot the rows of details/interaction_values for the term `name`, whose p-value is `p`."""
     panels, tables, first = [], [], scans.iloc[0]
     for family, finding in scans.groupby("family", sort=False):
         # Groups beyond the number of colours continue in another panel.
@@ -26,9 +26,9 @@ def plot_interaction(scans: pd.DataFrame, term: str, p: float, ylabel: str) -> F
             title = format_finding(str(family), rows) + (f", {facet}" if facet else "")
             if family != "mean":
                 title = f"Selected {str(family).replace('_', ' ')}: {title}"
-            name = f"{str(family).replace('_', '-')}-{number}"
+            stem = f"{str(family).replace('_', '-')}-{number}"
             panel = plot_trajectories(
-                name, title, rows, first["variable"], ylabel, first["is_curve"]
+                stem, title, rows, first["variable"], ylabel, first["is_curve"]
             )
             if parts.ngroups > 1:
                 shared = shared or (finding["adjusted_r"].min(), finding["adjusted_r"].max())
@@ -50,5 +50,4 @@ def plot_interaction(scans: pd.DataFrame, term: str, p: float, ylabel: str) -> F
         )
     if parts.ngroups > MAX_PANELS_PER_FINDING:
         caption += f" Only the first {MAX_PANELS_PER_FINDING} of {parts.ngroups} panels are drawn."
-    name = format_column_name(term)
     return Figure(f"interaction-{name}", f"The interaction {name}", caption, panels)

@@ -23,14 +23,14 @@ def find_joined_scans(x: pd.Series, persons: pd.Series | None) -> pd.Series:
 
 
 def draw_person_lines(
-    panel: Panel, x: pd.Series, y: pd.Series, persons: pd.Series | None, color: str, limit: int
+    panel: Panel, x: pd.Series, y: pd.Series, persons: pd.Series | None, color: str
 ) -> None:
-    """Join the scans of up to `limit` persons, through their mean `y` at each value of `x`."""
+    """Join the scans of up to `MAX_DRAWN_PERSONS`, through their mean `y` at each value of `x`."""
     is_joined = find_joined_scans(x, persons)
     if persons is None or not is_joined.any():
         return
     persons = persons[is_joined]
-    persons = persons[_select_units(persons, limit)]
+    persons = persons[_select_units(persons, MAX_DRAWN_PERSONS)]
     means = y[persons.index].groupby([persons, x[persons.index]]).mean()
     codes, positions = (means.index.get_level_values(i).to_numpy(float) for i in (0, 1))
     # One path with gaps is a fraction of the size of one path per person.
@@ -47,19 +47,31 @@ def plot_trajectories(
     groups = list(scans.groupby("group", sort=False)) if "group" in scans else [("", scans)]
     levels = scans.groupby("value")["level"].first().dropna()
     limit, spacing = MAX_DRAWN_PERSONS // len(groups), 0.5 / len(groups) if len(levels) else 0.0
+    units = scans["person"].fillna(pd.Series(range(len(scans)), scans.index))
+    jitter = pd.Series(
+        spacing * 0.6 * (pd.factorize(units)[0] * GOLDEN_RATIO % 1 - 0.5), scans.index
+    )
+    # In a crossover, a person changes group, so that the lines belong to none.
+    is_crossover = not any(find_joined_scans(g["value"], g["person"]).any() for _, g in groups)
+    is_crossover &= find_joined_scans(scans["value"], scans["person"]).any()
+    shared, points = _select_units(units, MAX_DRAWN_PERSONS), []
     for index, (label, rows) in enumerate(groups):
         color, y = GROUP_COLORS[index], rows["adjusted_r"]
         x = rows["value"] + spacing * (index - (len(groups) - 1) / 2)
-        units = rows["person"].fillna(pd.Series(range(len(rows)), rows.index))
-        is_drawn = _select_units(units, limit)
-        jittered = x + spacing * 0.6 * (pd.factorize(units)[0] * GOLDEN_RATIO % 1 - 0.5)
-        drawn = jittered[is_drawn], y[is_drawn]
-        panel.axes.plot(*drawn, "o", color=color, markersize=2.2, markeredgewidth=0, alpha=0.45)
-        draw_person_lines(panel, *drawn, rows["person"][is_drawn], color, limit)
+        is_drawn = shared[rows.index] if is_crossover else _select_units(units[rows.index], limit)
+        drawn = rows.assign(value=x + jitter[rows.index])[is_drawn]
+        marks = {"color": color, "markersize": 2.2, "markeredgewidth": 0, "alpha": 0.45}
+        panel.axes.plot(drawn["value"], drawn["adjusted_r"], "o", **marks)
+        draw_person_lines(panel, drawn["value"], drawn["adjusted_r"], drawn["person"], color)
+        points.append(drawn)
         trend = {"color": color if label else style.TEXT_COLOR, "marker": GROUP_MARKERS[index]}
-        _draw_trend(panel, x, y, trend, has_slope=levels.empty and not is_curve)
+        is_discrete = len(levels) > 0 or x.nunique() <= MAX_MEANS
+        _draw_trend(panel, x, y, trend, levels.empty and not is_curve, is_discrete)
         if label:
             panel.legend_handles.append(Line2D([], [], label=shorten_label(str(label)), **trend))
+    if is_crossover:
+        drawn = pd.concat(points)
+        draw_person_lines(panel, drawn["value"], drawn["adjusted_r"], drawn["person"], style.GREY)
     if len(levels):
         labels = [shorten_label(level, 24) for level in levels]
         is_rotated = len(labels) * max(map(len, labels)) > 36
@@ -84,19 +96,20 @@ def describe_person_lines(tables: list[pd.DataFrame]) -> str:
     return text
 
 
-def _select_units(units: pd.Series, limit: int) -> np.ndarray:
+def _select_units(units: pd.Series, limit: int) -> pd.Series:
     """Return the mask of the rows of up to `limit` evenly spaced distinct `units`."""
     codes, distinct = pd.factorize(units)
-    return np.isin(codes, np.linspace(0, len(distinct) - 1, limit).round())
+    return pd.Series(codes, units.index).isin(np.linspace(0, len(distinct) - 1, limit).round())
 
 
-def _draw_trend(panel: Panel, x: pd.Series, y: pd.Series, trend: dict, has_slope: bool) -> None:
-    """Draw the least-squares line if `has_slope`, and otherwise a line through the means."""
+def _draw_trend(
+    panel: Panel, x: pd.Series, y: pd.Series, trend: dict, has_slope: bool, is_discrete: bool
+) -> None:
+    """Draw the least-squares line if `has_slope`, or else a line through the (binned) means."""
     line = {"linewidth": 1.6, "zorder": 3, "markersize": 4.5, "markeredgecolor": "white", **trend}
-    is_discrete = x.nunique() <= MAX_MEANS or not (has_slope or x.diff().dropna().mod(1).any())
     if has_slope and x.nunique() > 1:
         panel.axes.plot(*np.polynomial.Polynomial.fit(x, y, 1).linspace(2), **line | {"marker": ""})
         line["linestyle"] = "none"
     if is_discrete or not has_slope:
-        bins = x if is_discrete else pd.qcut(x, MAX_MEANS, labels=False, duplicates="drop")
+        bins = x if is_discrete else pd.cut(x, MAX_MEANS, labels=False)
         panel.axes.plot(x.groupby(bins).mean(), y.groupby(bins).mean(), **line)

@@ -81,13 +81,14 @@ def _build_interaction_sections(
     if (table := result.tables.get("details/interaction_values")) is None:
         return {}
     scans = dict(list(table.groupby("term")))
-    p_values = list({effect.term: effect.p for effect in effects if effect.term in scans}.items())
-    section: list[Block] = [*text.describe_main_effects(result)]
+    terms = [items for term, items in text.group_by_term(effects).items() if term in scans]
     label = f"Adjusted {result.measure_name}"
+    section: list[Block] = [*text.describe_main_effects(result)]
     section += [
-        plot_interaction(scans[term], term, p, label) for term, p in p_values[:MAX_INTERACTIONS]
+        plot_interaction(scans[items[0].term], text.label_term(items), items[0].p, label)
+        for items in terms[:MAX_INTERACTIONS]
     ]
-    if len(p_values) > MAX_INTERACTIONS:
+    if len(terms) > MAX_INTERACTIONS:
         section.append(
             f"Only the {MAX_INTERACTIONS} interactions with the smallest p are drawn; "
             "details/interaction_values.tsv has the values of all."
