@@ -5,7 +5,7 @@ A field is a keyword of the Python function, an option of the command and a key 
 
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from msgspec import Struct, structs
 
@@ -30,13 +30,19 @@ _RANGES: dict[str, tuple[float, float, str]] = {
 Adjust = Annotated[str | None, Option("FORMULA", 'Terms to adjust for, such as "site + motion".')]
 Groups = Annotated[
     str | None,
-    Option("COLUMN", "Groups of dependent scans, such as families, or none (default: inferred)."),
+    Option("COLUMNS", "Dependent scans, such as family,person, or none (default: inferred)."),
 ]
 Harmonize = Annotated[str | None, Option("COLUMN", "Remove these sites' effects with ComBat.")]
 Seed = Annotated[int, Option("N", "Random seed.", RUNNING, minimum=0)]
 Device = Annotated[str | None, Option("NAME", "cpu or cuda (default: cpu).", RUNNING)]
 Jobs = Annotated[int | None, Option("N", "Number of cores (default: all).", RUNNING)]
 Scheduler = Annotated[str | None, Option("ADDRESS", "Run on this Dask scheduler.", RUNNING)]
+
+
+def join_group_columns(options: Any) -> None:
+    """Convert a list in the field `groups` of the struct `options` to comma-separated text."""
+    if isinstance(options.groups, list | tuple):
+        structs.force_setattr(options, "groups", ",".join(map(str, options.groups)))
 
 
 class Execution(Struct, frozen=True, kw_only=True):
@@ -68,7 +74,10 @@ class RegressionOptions(Struct, frozen=True, kw_only=True):
         str, Option("NAME", "What an edge measures: correlation or partial.", _INFERENCE)
     ] = "correlation"
     pairwise: Annotated[
-        str | None, Option("COLUMN", "Compare all levels of this tested factor.", _INFERENCE)
+        str | None,
+        Option(
+            "COLUMN", 'Compare all levels of a factor; "session | arm" in each arm.', _INFERENCE
+        ),
     ] = None
     graph_measures: Annotated[
         str | None,
@@ -102,6 +111,8 @@ class RegressionOptions(Struct, frozen=True, kw_only=True):
         float, Option("RATE", "False discovery rate of the stable edges.", _INFERENCE)
     ] = 0.05
     seed: Seed = 0
+
+    __post_init__ = join_group_columns
 
     @property
     def has_logarithm_omnibus(self) -> bool:
@@ -158,6 +169,8 @@ class SupervisedOptions(Struct, frozen=True, kw_only=True):
     ] = None
     seed: Seed = 0
     device: Device = None
+
+    __post_init__ = join_group_columns
 
 
 class ClassificationOptions(SupervisedOptions, frozen=True, kw_only=True):

@@ -1,5 +1,6 @@
 """Data sets with known effects, built from ABIDE's connectomes."""
 
+import re
 from dataclasses import dataclass, field
 from functools import cache
 
@@ -53,8 +54,11 @@ class Dataset:
 
     @property
     def confounds(self) -> tuple[str, ...]:
-        """The columns to adjust for in an analysis of `label` or `score` alone."""
-        return (*self.adjust, *self.effects)
+        """The columns to adjust for in an analysis of `label` or `score` alone.
+
+        The values of an effect between(x) are in the column mean_x.
+        """
+        return (*self.adjust, *(re.sub(r"between\((.*)\)", r"mean_\1", e) for e in self.effects))
 
 
 @cache

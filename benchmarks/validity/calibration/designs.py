@@ -257,7 +257,7 @@ def draw_families_in_sites(sampler, overrides, scan_count=160):
 
 
 @register_design("twins_sites_visits")
-def draw_twin_visits(sampler, groups="family"):
+def draw_twin_visits(sampler):
     """36 families of twins, a sixth incomplete, in four sites, with three visits and 25% dropout.
 
     `label` belongs to the person and is correlated within families and sites. `score` varies at
@@ -281,7 +281,41 @@ def draw_twin_visits(sampler, groups="family"):
         "time": visit,
     } | {"person": person, "family": family, "site": site}
     options = {"test": "label * I(time) + score", "adjust": ("site",), "imbalanced": ("site",)}
-    return sampler.build_dataset(residuals, columns, groups=groups, **options)
+    return sampler.build_dataset(residuals, columns, groups="family,person", **options)
+
+
+@register_design("between_person_effect")
+def draw_between_person_effect(sampler):
+    """40 people with up to three visits. Their mean `dose` shifts half of the edges by 0.5 SD."""
+    rng = sampler.rng
+    person, visit = _draw_visits(rng, 40, 3, 0.25)
+    dose = rng.normal(size=40)[person] + 0.7 * rng.normal(size=len(person))
+    columns = {
+        "label": draw_label(sampler, 20, 40)[person],
+        "person": person,
+        "dose": dose,
+        "mean_dose": pd.Series(dose).groupby(person).transform("mean").to_numpy(),
+    }
+    dataset = sampler.build_dataset(
+        _draw_trajectories(sampler, person, visit),
+        columns,
+        {"mean_dose": 0.5 * sampler.edge_sd * (np.arange(sampler.edge_count) % 2)},
+        test="within(dose) + between(dose)",
+        groups="person",
+    )
+    return replace(dataset, effects={"between(dose)": dataset.effects["mean_dose"]})
+
+
+@register_design("simple_effects")
+def draw_simple_effects(sampler):
+    """Arms of 12 and 24 people with up to three visits, which are compared within each arm."""
+    person, visit = _draw_visits(sampler.rng, 36, 3, 0.15)
+    label = draw_label(sampler, 12, 36)[person]
+    residuals = _draw_trajectories(sampler, person, visit) * (1 + label / 2)[:, None]
+    options = {"test": "label * level", "pairwise": "level | label", "groups": "person"}
+    return sampler.build_dataset(
+        residuals, {"label": label, "level": visit, "person": person}, **options
+    )
 
 
 @register_design("two_days")

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from connectra.data.cohort import Cohort
+from connectra.data.nesting import GroupLevels, append_person_level, encode_nested_levels
 from connectra.data.nuisance import (
     find_family_columns,
     find_participant_columns,
@@ -14,7 +15,8 @@ from connectra.data.nuisance import (
 )
 from connectra.data.participant_ids import find_shared_stems, merge_labels, parse_participant_ids
 from connectra.data.repeats import find_repeated_scans
-from connectra.design.columns import parse_factor
+from connectra.design.columns import has_column, parse_factor
+from connectra.exceptions import InputError
 
 NO_GROUPS = "none"
 
@@ -29,7 +31,8 @@ def resolve_groups(
     cohort : Cohort
         The scans.
     groups : str or None
-        A column of the participants table, in which a blank cell denotes no relatives;
+        A column of the participants table, in which a blank cell denotes no relatives; several
+        nested columns, separated by commas, of which the first and outermost defines the groups;
         "none" to treat all scans as independent; or None to group suspected relatives and repeats.
         Except with "none", the scans of one participant are in one group.
     site : str, optional
@@ -42,11 +45,9 @@ def resolve_groups(
     notes : list of str
         One sentence per kind of evidence that joined scans.
     """
-    if isinstance(groups, str) and groups.casefold() == NO_GROUPS:
-        return None, []
-    codes = np.arange(len(cohort)) if cohort.persons is None else cohort.persons
     if groups is not None:
-        return merge_labels(codes, _read_group_labels(cohort.participants, groups)), []
+        return next(iter(resolve_group_levels(cohort, groups).values()), None), []
+    codes = np.arange(len(cohort)) if cohort.persons is None else cohort.persons
     notes = []
     for labels, evidence in _iter_evidence(cohort, codes, site):
         merged = merge_labels(codes, labels)
@@ -54,6 +55,37 @@ def resolve_groups(
             notes.append(_describe_merge(cohort.ids, codes, merged, evidence))
         codes = merged
     return codes if codes.max() + 1 < len(cohort) else None, notes
+
+
+def resolve_group_levels(cohort: Cohort, groups: str | None) -> GroupLevels:
+    """Return the levels that `groups` lists, and the participants if they subdivide the last."""
+    table, persons = cohort.participants, cohort.persons
+    labels = {name: _read_group_labels(table, name) for name in list_group_columns(groups, table)}
+    if len(labels) > 1:
+        return append_person_level(encode_nested_levels(labels, persons), persons)
+    codes = np.arange(len(cohort)) if persons is None else persons
+    levels = {name: merge_labels(codes, values) for name, values in labels.items()}
+    return append_person_level(levels, persons) if levels else {}
+
+
+def resolve_persons(cohort: Cohort, groups: str | None) -> np.ndarray | None:
+    """Return the codes of the innermost level of `groups`, or else of the cohort's participants."""
+    return next(reversed(resolve_group_levels(cohort, groups).values()), cohort.persons)
+
+
+def list_group_columns(groups: str | None, table: pd.DataFrame) -> list[str]:
+    """Split `groups` at the commas that are not part of the name of a column of `table`."""
+    if groups is None or str(groups).casefold() == NO_GROUPS:
+        return []
+    parts, names = str(groups).split(","), []
+    while parts:
+        ends = range(len(parts), 1, -1)
+        end = next((end for end in ends if has_column(table, ",".join(parts[:end]))), 1)
+        names.append(",".join(parts[:end]).strip())
+        parts = parts[end:]
+    if not all(names) or len({name.casefold() for name in names}) < len(names):
+        raise InputError(f"`groups` must list distinct columns, got '{groups}'.", "groups")
+    return names
 
 
 def _read_group_labels(table: pd.DataFrame, column: str) -> pd.Series:

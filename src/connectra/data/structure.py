@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 from connectra.data.cohort import Cohort
-from connectra.data.groups import resolve_groups
+from connectra.data.groups import resolve_group_levels, resolve_groups
+from connectra.data.nesting import PERSON_LEVEL, GroupLevels, append_person_level
 from connectra.data.sites import SiteColumns, read_repetition_times
 
 
@@ -47,6 +48,14 @@ class SampleStructure:
         names = arrays.keys() & {"persons", "groups"}
         codes = {name: pd.factorize(arrays[name])[0] for name in names}
         return replace(self, **arrays | codes)
+
+
+def resolve_levels(cohort: Cohort, groups: str | None, codes: np.ndarray | None) -> GroupLevels:
+    """Return the nested levels of the option `groups`, whose outermost level has these `codes`."""
+    if groups is not None or codes is None:
+        return resolve_group_levels(cohort, groups)
+    is_person = cohort.persons is not None and codes.max() == cohort.persons.max()
+    return append_person_level({PERSON_LEVEL if is_person else "group": codes}, cohort.persons)
 
 
 def resolve_structure(

@@ -22,6 +22,7 @@ from connectra.design.formula import (
     evaluate_numeric,
     iter_column_names,
 )
+from connectra.design.persons import fit_person_calls
 from connectra.exceptions import InputError
 
 # Both patterns are searched in a heading's lower-case words, joined by spaces.
@@ -43,7 +44,11 @@ _MAX_CODE_COUNT = 40
 
 
 def fit_factors(
-    factors: dict[str, Node], table: pd.DataFrame, ids: list[str], reference: Mapping[str, object]
+    factors: dict[str, Node],
+    table: pd.DataFrame,
+    ids: list[str],
+    reference: Mapping[str, object],
+    persons: np.ndarray | None = None,
 ) -> tuple[dict[str, Node], list[str]]:
     """Decide which factors are categorical, and fix their levels with the reference level first.
 
@@ -57,6 +62,8 @@ def fit_factors(
         The ID of each row.
     reference : mapping of str to object
         Reference levels by column name. A numeric column named here is categorical.
+    persons : ndarray of shape (n_rows,), optional
+        Each row's person, for ``within()`` and ``between()``.
 
     Returns
     -------
@@ -67,6 +74,11 @@ def fit_factors(
     """
     references = {str(find_column(table, name).name).casefold(): v for name, v in reference.items()}
     unused_references, fitted, notes = set(references), dict(factors), []
+    for column, levels in fit_person_calls(factors, table, persons, references).items():
+        unused_references.discard(column.casefold())
+        notes.append(
+            f"In within() and between(), {column} is 0 for {levels[0]} and 1 for {levels[-1]}."
+        )
     for name, node in factors.items():
         column = next(iter_column_names(node)).casefold()
         is_bare_column = set(node) == {"column"}

@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from connectra.design.columns import (
     encode_levels,
@@ -47,6 +48,7 @@ _OPERATORS: dict[str, Callable[..., Any]] = {
     "LtE": np.less_equal,
 }
 _FITTED_TRANSFORMS = ("bs", "cc", "cr", "center", "poly", "scale", "standardize")
+PERSON_FUNCTIONS = ("within", "between")
 
 
 def mask_quoted(text: str) -> str:
@@ -86,7 +88,7 @@ def parse_call(text: str) -> tuple[str, Node]:
             case _:
                 raise SyntaxError("arithmetic and comparisons must be inside I()")
     except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError) as error:
-        functions = ", ".join(["C", "raw", *_FUNCTIONS, *_FITTED_TRANSFORMS])
+        functions = ", ".join(["C", "raw", *_FUNCTIONS, *_FITTED_TRANSFORMS, *PERSON_FUNCTIONS])
         raise InputError(
             f"Cannot compute the term '{text[:200]}': {error.args[0] if error.args else 'too long'}"
             f". The functions are {functions}; a name with punctuation needs backticks."
@@ -102,8 +104,7 @@ def build_node(tree: ast.expr, depth: int = 0) -> Node:
         raise ValueError(f"it nests more than {MAX_DEPTH} operations")
 
     def build_call(name: str, *arguments: ast.expr) -> Node:
-        children = [build_node(argument, depth + 1) for argument in arguments]
-        return {"call": name, "arguments": children, "options": {}, "state": {}}
+        return build_call_node(name, [build_node(argument, depth + 1) for argument in arguments])
 
     match tree:
         case ast.Name() | ast.Attribute():
@@ -128,12 +129,18 @@ def build_node(tree: ast.expr, depth: int = 0) -> Node:
             return build_call("USub", operand)
         case ast.Call(func=function, args=[first, *others], keywords=keywords):
             name = ast.unparse(function).removeprefix("np.")
-            if name in _FITTED_TRANSFORMS or (name in _FUNCTIONS and not others and not keywords):
+            is_unary = name in (*_FUNCTIONS, *PERSON_FUNCTIONS) and not others and not keywords
+            if name in _FITTED_TRANSFORMS or is_unary:
                 node = build_call(name, first)
                 node["arguments"] += [{"value": parse_constant(other)} for other in others]
                 node["options"] = {str(item.arg): parse_constant(item.value) for item in keywords}
                 return node
     raise ValueError(f"'{ast.unparse(tree)}' is not supported")
+
+
+def build_call_node(name: str, arguments: list[Node]) -> Node:
+    """Return the unfitted node of a call of the function or operator `name`."""
+    return {"call": name, "arguments": arguments, "options": {}, "state": {}}
 
 
 def parse_constant(tree: ast.expr) -> Any:
@@ -187,10 +194,36 @@ def evaluate_numeric(node: Node, table: pd.DataFrame) -> np.ndarray:
         codes = encode_levels(evaluate_cells(arguments[0], table), levels)
         return ((codes == levels.index(state["level"])) == (call == "Eq")).astype(float)[:, None]
     with np.errstate(all="ignore"):
+        if call in PERSON_FUNCTIONS:
+            return _split_by_person(node, table)
         if call in _FITTED_TRANSFORMS:
             return _apply_transform(node, _evaluate_vector(arguments[0], table))
         function = (_FUNCTIONS | _OPERATORS)[call]
         return function(*(evaluate_numeric(child, table) for child in arguments)).astype(float)
+
+
+def compute_person_means(values: np.ndarray, persons: ArrayLike) -> np.ndarray:
+    """Return the mean of `values`, (n_rows, k), over the rows of each row's person."""
+    return pd.DataFrame(values).groupby(np.asarray(persons)).transform("mean").to_numpy(float)
+
+
+def _split_by_person(node: Node, table: pd.DataFrame) -> np.ndarray:
+    call, persons = node["call"], node["state"].get("persons", [])
+    column = next(iter_column_names(node), "")
+    if len(persons) != len(table):
+        raise InputError(
+            f"{call}({column}) is defined only in a formula of regress, for the scans that it "
+            f"analyses: it needs each person's mean of '{column}'. To predict, add that mean and "
+            "the deviation from it to the table as columns, and fit the model on those."
+        )
+    values = evaluate_numeric(node["arguments"][0], table)
+    means = compute_person_means(values, persons)
+    if np.isfinite(values).all() and np.abs(values - means).max() <= 1e-12 * np.abs(values).max():
+        raise InputError(
+            f"{call}() needs a variable that varies within persons, but '{column}' is constant "
+            f"over each person's scans. Remove {call}() from the formula."
+        )
+    return values - means if call == "within" else means
 
 
 def _evaluate_vector(node: Node, table: pd.DataFrame) -> np.ndarray:

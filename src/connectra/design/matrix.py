@@ -10,7 +10,7 @@ import pandas as pd
 
 from connectra.design.columns import describe_row, find_column, is_missing
 from connectra.design.factors import evaluate_encoded_factor, fit_factors
-from connectra.design.formula import Node, iter_column_names
+from connectra.design.formula import Node, build_call_node, iter_column_names
 from connectra.design.splines import add_spline_knots, build_spline_basis
 from connectra.design.terms import Term, parse_formula
 from connectra.exceptions import InputError
@@ -70,6 +70,7 @@ def build_design(
     ids: Sequence[str],
     reference: Mapping[str, object] | None = None,
     spline_columns: Collection[str] = (),
+    persons: np.ndarray | None = None,
 ) -> Design:
     """Build and validate the design of two formulas, for the rows that have every value.
 
@@ -86,6 +87,8 @@ def build_design(
     spline_columns : collection of str
         The numeric columns that are fitted by a spline where `adjust` names them without a
         function.
+    persons : ndarray of shape (n_rows,), optional
+        Each row's person, for ``within()`` and ``between()``.
 
     Returns
     -------
@@ -104,7 +107,8 @@ def build_design(
         raise InputError(f"No scan has every covariate; in the first row, {excluded.get(0)}.")
     table, row_ids = participants.iloc[rows], [ids[row] for row in rows]
 
-    factors, notes = fit_factors(factors, table, row_ids, reference or {})
+    persons = None if persons is None else persons[rows]
+    factors, notes = fit_factors(factors, table, row_ids, reference or {}, persons)
     notes += _centre_powers(tested + adjusted, factors)
     values = {name: evaluate_encoded_factor(name, node, table) for name, node in factors.items()}
     spec, centring_notes = _code_terms(tested + adjusted, factors, values)
@@ -188,7 +192,7 @@ def _centre_powers(terms: list[Term], factors: dict[str, Node]) -> list[str]:
             for lower_degree in range(1, degree)
         ):
             base, exponent = factors[name]["arguments"][0]["arguments"]
-            centred = {"call": "center", "arguments": [base], "options": {}, "state": {}}
+            centred = build_call_node("center", [base])
             factors[name]["arguments"][0]["arguments"] = [centred, exponent]
             notes.append(f"{column} is centred in {name}, so its slope is evaluated at its mean.")
     return notes

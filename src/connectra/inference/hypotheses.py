@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.special import betainccinv, stdtr
@@ -12,24 +12,36 @@ _MIN_TAIL_PROBABILITY = 1e-200
 
 
 class Hypothesis(NamedTuple):
-    """The coefficients of `columns` are 0 or, if given, equal to that of the column `baseline`."""
+    """Each coefficient of `columns`, plus a weighted sum of other coefficients, is 0.
+
+    `weights` has the column index and the weight of each term of that sum.
+    """
 
     columns: tuple[int, ...]
-    baseline: int | None = None
+    weights: tuple[tuple[int, float], ...] = ()
+
+    @classmethod
+    def from_contrast(cls, contrast: np.ndarray) -> Self:
+        """Return the hypothesis that `contrast`, (p,), times the coefficients is 0.
+
+        Its largest weight must be positive. The estimate is the contrast divided by that weight.
+        """
+        pivot = int(contrast.argmax())
+        others = (int(index) for index in np.flatnonzero(contrast) if index != pivot)
+        return cls((pivot,), tuple((i, float(contrast[i] / contrast[pivot])) for i in others))
 
     def recode_design(self, design: np.ndarray) -> np.ndarray:
         """Return an equivalent design, (n, p), in which `columns` have coefficients of 0."""
-        if self.baseline is None:
-            return design
-        recoded = design.copy()
-        recoded[:, self.baseline] += design[:, self.columns].sum(axis=1)
+        recoded = design.copy() if self.weights else design
+        for index, weight in self.weights:
+            recoded[:, index] -= weight * design[:, self.columns].sum(axis=1)
         return recoded
 
     def build_contrasts(self, column_count: int) -> np.ndarray:
         """Return the combinations of coefficients that are 0, shape (columns, `column_count`)."""
         contrasts = np.eye(column_count)[list(self.columns)]
-        if self.baseline is not None:
-            contrasts[:, self.baseline] = -1
+        for index, weight in self.weights:
+            contrasts[:, index] = weight
         return contrasts
 
     def compute_scale(self, design: np.ndarray) -> "ScoreScale":

@@ -6,14 +6,12 @@ import numpy as np
 from scipy.special import stdtrit
 
 from connectra._utils.arrays import release_pages
-from connectra.inference.basis import BasisFactory
+from connectra.inference.random_effects import RandomEffects
 from connectra.inference.weighting import (
     MAX_LEVERAGE,
     Groups,
     compute_column_norms,
     compute_reciprocal,
-    copy_edges,
-    equalize_row_variances,
     map_edge_blocks,
 )
 
@@ -39,34 +37,21 @@ class Estimates:
     effective_group_count: np.ndarray
 
 
-def compute_random_intercept_weights(
-    normalized_edges: np.ndarray, design: np.ndarray, groups: Groups
-) -> np.ndarray:
-    """Return row weights from two variance components, which are pooled over edges and groups."""
-    if groups.count == len(normalized_edges):
-        return np.ones(len(normalized_edges))
-    variances = equalize_row_variances(copy_edges(normalized_edges), BasisFactory(design))[0] ** -2
-    # A contrast has the variance `within`, and a group's mean row `within + size * between`.
-    within = variances[~groups.is_mean].mean()
-    between = max(np.sum(variances[groups.is_mean] - within) / len(variances), 0)
-    return (within + between * groups.sizes * groups.is_mean) ** -0.5
-
-
 def fit_least_squares(
     edges: np.ndarray,
-    normalized_edges: np.ndarray,
+    random_effects: RandomEffects,
     design: np.ndarray,
     contrasts: np.ndarray,
     groups: Groups,
 ) -> Estimates:
-    """Fit `edges` on a rotated `design` by weighted least squares, with a sandwich variance.
+    """Fit `edges` on a rotated `design` by generalised least squares, with a sandwich variance.
 
     `contrasts` has shape (c, p). Each group's squared contribution is scaled to be unbiased under
-    equal variances (HC2 for ungrouped scans). The degrees of freedom are those of Bell and
-    McCaffrey (2002). The row weights come from `normalized_edges`, a result of `normalize_edges`.
+    `random_effects` (HC2 for ungrouped scans). The degrees of freedom are those of Bell and
+    McCaffrey (2002). The variance remains consistent if `random_effects` is misspecified.
     """
-    weights = compute_random_intercept_weights(normalized_edges, design, groups)
-    basis, triangle = np.linalg.qr(design * weights[:, None])
+    basis, triangle = np.linalg.qr(random_effects.whiten_rows(design))
+    unwhitened_basis = np.linalg.solve(triangle.T, design.T).T
     influences = contrasts @ np.linalg.solve(triangle, basis.T)
     corrections = (_compute_small_sample_correction(row, basis, groups) for row in influences)
     inflation, dof, group_counts = zip(*corrections, strict=True)
@@ -74,13 +59,15 @@ def fit_least_squares(
     residual_sd = np.empty(edges.shape[1])
 
     def fit_block(block: slice) -> None:
-        weighted = groups.rotate_rows(edges[:, block] - edges[0, block]) * weights[:, None]
-        estimate[:, block] = influences @ weighted
-        weighted -= basis @ (basis.T @ weighted)
+        rotated = groups.rotate_rows((edges[:, block] - edges[0, block]).astype(np.float64))
+        weighted = random_effects.whiten_rows(rotated)
+        estimate[:, block], coef = influences @ weighted, basis.T @ weighted
+        weighted -= basis @ coef
         for row, influence in enumerate(influences * inflation):
             contributions = groups.sum_by_group(influence[:, None] * weighted)
             margin[row, block] = compute_column_norms(contributions)
-        weighted /= weights[:, None]
+        if weighted is not rotated:
+            weighted = rotated - unwhitened_basis @ coef
         residual_sd[block] = compute_column_norms(weighted) / np.sqrt(len(basis) - basis.shape[1])
 
     map_edge_blocks(fit_block, edges.shape)

@@ -16,6 +16,7 @@ from connectra.inference.multiple_testing import (
     compute_max_statistic_p,
     compute_minimum_p,
 )
+from connectra.inference.random_effects import RandomEffects
 from connectra.inference.sign_flips import run_sign_flips
 from connectra.inference.statistics import (
     MaxScore,
@@ -87,10 +88,10 @@ def run_partial_test(
     design : ndarray of shape (n, p)
         Of full rank, without an intercept.
     terms : mapping
-        The column indices of each tested term, or a `Hypothesis` that compares two columns. The
+        The column indices of each tested term, or a `Hypothesis` on a linear contrast. The
         rows of the result follow this order.
-    groups : ndarray of shape (n,), optional
-        Scans with equal labels are flipped together.
+    groups : ndarray of shape (n,) or (n, levels), optional
+        Nested labels, outermost first. Scans with equal outermost labels are flipped together.
     unharmonized : ndarray of shape (n, M), optional
         The responses before ComBat, which rescales effects. If given, the estimates are theirs.
     flips : int
@@ -111,12 +112,16 @@ def run_partial_test(
         for name, term in terms.items()
     }
     _check_testable(design, tested, grouping)
-    columns = [Hypothesis((c,), term.baseline) for term in tested.values() for c in term.columns]
+    columns = [Hypothesis((c,), term.weights) for term in tested.values() for c in term.columns]
     column_terms = np.repeat(list(tested), [len(term.columns) for term in tested.values()])
     normalized = normalize_edges(edges, grouping)
     contrasts = np.vstack([term.build_contrasts(design.shape[1]) for term in tested.values()])
     estimated = edges if unharmonized is None else unharmonized
-    fit = fit_least_squares(estimated, normalized, design, contrasts, grouping)
+    random_effects = RandomEffects(normalized, design, grouping)
+    fit = fit_least_squares(estimated, random_effects, design, contrasts, grouping)
+    if len(grouping.levels) > 1:  # the row weights of each hypothesis whiten a single level
+        random_effects.whiten_inplace(normalized)
+        design = random_effects.whiten_rows(design)
     # Each whole term is a hypothesis, and so is each column given the rest of its term.
     hypotheses: dict[Hypothesis, list[Statistic]] = {
         t: [*_TERM_STATISTICS] for t in tested.values()

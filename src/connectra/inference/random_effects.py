@@ -1,87 +1,121 @@
-"""Whitening of grouped scans under random intercepts and slopes that all edges share.
+"""Whitening of grouped scans under nested random intercepts and slopes that all edges share.
 
-The rows of group g have the covariance s (I + Z D Z'), where Z has the intercept and the columns
-that vary within groups. If the slopes were ignored, the groups with the longest follow-up would
-dominate the null fit, which shrinks their residuals and makes sign flips anticonservative.
+The scans have the covariance s (I + sum of Z D Z' over the groups of every level), with one D per
+level. Z has the intercept and the columns that vary within the level's groups. If the slopes were
+ignored, the groups with the longest follow-up would dominate the null fit, which shrinks their
+residuals and makes sign flips anticonservative.
 """
+
+from functools import reduce
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from connectra._utils.arrays import release_pages
-from connectra._utils.parallel import map_blocks
 from connectra.inference.basis import BasisFactory
+from connectra.inference.variance_components import fit_covariance_roots, sum_products
 from connectra.inference.weighting import (
     Groups,
     compute_column_norms,
     compute_reciprocal,
-    iter_edge_blocks,
+    map_edge_blocks,
 )
 
 _MAX_SLOPE_COUNT = 8  # the first columns, which include the tested ones
 _GROUPS_PER_SLOPE = 4  # with fewer, D overfits and the tests are anticonservative
-_MAX_SAMPLED_EDGES = 512
-_EM_STEP_COUNT = 30
+_SAMPLED_EDGE_RANGE, _SAMPLED_ENTRY_COUNT = (64, 512), 2**17
 
 
-def whiten_groups(edges: np.ndarray, design: np.ndarray, groups: Groups) -> np.ndarray:
-    """Multiply each group's rows by (I + Z D Z')^(-1/2), with D fitted to the residuals.
+class RandomEffects:
+    """The random effects of each level of `groups`, fitted to the residuals of `edges`.
 
-    `edges`, (n, M), comes from `normalize_edges` and is whitened in place. `design` comes from
-    `prepare_design`; its whitened copy is returned.
+    `edges`, (n, M), comes from `normalize_edges`, and `design` from `prepare_design`.
+
+    Attributes
+    ----------
+    slopes : list of list of int
+        For each level, the columns of `design` that have a random slope.
+    variances : ndarray of shape (levels,)
+        The mean variance that each level adds to a scan, relative to the residual variance.
     """
-    if groups.count == len(edges):
-        return design
-    scaled = design * compute_reciprocal(compute_column_norms(design)) * np.sqrt(len(design))
-    slopes = np.flatnonzero(compute_column_norms(scaled[~groups.is_mean]) > 1e-6)
-    z = scaled[:, [-1, *slopes[: min(_MAX_SLOPE_COUNT, groups.count // _GROUPS_PER_SLOPE)]]]
+
+    def __init__(
+        self, edges: np.ndarray, design: np.ndarray, groups: Groups, has_slopes: bool = True
+    ) -> None:
+        levels = groups.levels
+        self.slopes: list[list[int]] = [[] for _ in levels]
+        self.variances = np.zeros(len(levels))
+        self._factors: list[sparse.sparray] = []  # each F is one step, x -> x - F F' x
+        self._matrix: sparse.csr_array | None = None
+        if not levels or not (residuals := _sample_residuals(edges, design)).any():
+            return
+        columns = groups.rotate_rows(design)  # the rotation is its own inverse
+        if has_slopes:
+            self.slopes = _select_slopes(columns, levels)
+        z = np.linalg.qr(columns[:, [-1, *max(self.slopes, key=len)]])[0] * np.sqrt(len(design))
+        widths = [1 + len(slopes) for slopes in self.slopes]
+        roots = fit_covariance_roots(z, groups.rotate_rows(residuals), levels, widths)
+        self.variances = np.square(roots).sum(axis=(1, 2))  # because Z'Z = n I
+        for level, root, width in reversed(list(zip(levels, roots, widths, strict=True))):
+            self._factors.append(_build_factor(z @ root[:, :width], level))
+            z = _apply_factor(z, self._factors[-1])
+        self._factors = [groups.normals.T, *self._factors, groups.normals.T]
+        # The product has one entry per pair of scans in a group: fewer, if the groups are small.
+        if groups.sizes.sum() <= 2 * sum(factor.nnz for factor in self._factors):
+            self._matrix = reduce(_apply_factor, self._factors, sparse.eye_array(len(z))).tocsr()
+
+    def whiten_rows(self, values: np.ndarray) -> np.ndarray:
+        """Return W `values`, (n, k), where W'W is the inverse covariance of the rotated rows."""
+        if self._matrix is not None:
+            return self._matrix.astype(values.dtype, copy=False) @ values
+        return reduce(_apply_factor, self._factors, values)
+
+    def whiten_inplace(self, edges: np.ndarray) -> None:
+        """Apply `whiten_rows` to `edges`, (n, M), in blocks."""
+
+        def whiten_block(block: slice) -> None:
+            edges[:, block] = self.whiten_rows(edges[:, block])
+
+        if self._factors:
+            map_edge_blocks(whiten_block, edges.shape)
+            release_pages(edges)
+
+
+def _sample_residuals(edges: np.ndarray, design: np.ndarray) -> np.ndarray:
+    """Return the unit-norm least-squares residuals of evenly spaced edges that have any."""
+    count = np.clip(_SAMPLED_ENTRY_COUNT // len(edges), *_SAMPLED_EDGE_RANGE)
     basis = BasisFactory(design).unweighted_basis
-    residuals = edges[:, :: edges.shape[1] // _MAX_SAMPLED_EDGES + 1].astype(np.float64)
+    residuals = edges[:, :: edges.shape[1] // count + 1].astype(np.float64)
     residuals -= basis @ (basis.T @ residuals)
-    residuals *= compute_reciprocal(compute_column_norms(residuals), 1e-5)
-    if not residuals.any():
-        return design
-    grams = _sum_products(z, z, groups)
-    values, vectors = np.linalg.eigh(_fit_covariance(z, grams, residuals, groups))
-    root = vectors * np.sqrt(values.clip(0))
-    # With W = Z root and W'W = V diag(v) V', (I + W W')^(-1/2) = I - L L' for L = W V diag(scales).
-    values, vectors = np.linalg.eigh(root.T @ grams @ root)
+    scales = compute_reciprocal(compute_column_norms(residuals), 1e-5)
+    return (residuals * scales)[:, scales > 0]
+
+
+def _select_slopes(columns: np.ndarray, levels: list[Groups]) -> list[list[int]]:
+    """Return the `columns` that vary within each level. Each list is a prefix of the longest."""
+    order: list[int] = []
+    slopes = []
+    for level in reversed(levels):
+        deviations = compute_column_norms(level.rotate_rows(columns)[~level.is_mean])
+        varying = np.flatnonzero(deviations > 1e-7 * compute_column_norms(columns))
+        order = list(dict.fromkeys([*order, *varying.tolist()]))
+        slopes.append(order[: min(_MAX_SLOPE_COUNT, level.count // _GROUPS_PER_SLOPE)])
+    return slopes[::-1]
+
+
+def _build_factor(loadings: np.ndarray, level: Groups) -> sparse.csr_array:
+    """Return F with I - F F' = (I + A A')^(-1/2) in each group, whose `loadings` are A, (n, q)."""
+    # With A'A = V diag(v) V', F = A V diag(scales).
+    values, vectors = np.linalg.eigh(sum_products(loadings, loadings, level))
     scales = (1 + values + np.sqrt(1 + values)) ** -0.5
-    entries = np.einsum("nq,nqr->nr", z @ root, (vectors * scales[:, None])[groups.codes])
-    columns = groups.codes[:, None] * z.shape[1] + np.arange(z.shape[1])
-    rows = np.arange(len(z)).repeat(z.shape[1])
-    factor = sparse.csr_array((entries.ravel(), (rows, columns.ravel())))
-    # L L' has one entry per pair of scans in a group: fewer than L, if the groups are small.
-    gram = (factor @ factor.T).astype(np.float32) if groups.sizes.sum() <= entries.size else None
-
-    def whiten_block(block: slice) -> None:
-        part = edges[:, block]
-        part -= factor @ (factor.T @ part) if gram is None else gram @ part
-
-    map_blocks(whiten_block, iter_edge_blocks(entries.size, edges.shape[1]), edges.shape)
-    release_pages(edges)
-    return design - factor @ (factor.T @ design)
+    entries = np.einsum("nq,nqr->nr", loadings, (vectors * scales[:, None])[level.codes])
+    row_count, width = loadings.shape
+    columns = level.codes[:, None] * width + np.arange(width)
+    return sparse.csr_array(
+        (entries.ravel(), (np.arange(row_count).repeat(width), columns.ravel()))
+    )
 
 
-def _fit_covariance(
-    z: np.ndarray, grams: np.ndarray, residuals: np.ndarray, groups: Groups
-) -> np.ndarray:
-    """Return D, (q, q), by EM steps (Laird and Ware 1982). `grams` has each group's Z'Z."""
-    blocks = iter_edge_blocks(z.size, residuals.shape[1])
-    products = (_sum_products(z, residuals[:, block], groups) for block in blocks)
-    moments = sum(product @ product.mT for product in products)  # Z'R R'Z
-    total, identity = np.vdot(residuals, residuals), np.eye(z.shape[1])
-    covariance, noise = identity, total / len(z) / 2
-    for _ in range(_EM_STEP_COUNT):
-        gains = np.linalg.solve(covariance @ grams + identity, covariance[None])
-        effects = gains @ moments @ gains + noise * gains  # the posterior second moments
-        noise = (total - 2 * np.vdot(gains, moments) + np.vdot(effects, grams)) / len(z)
-        noise = max(noise, 1e-6 * total / len(z))
-        covariance = effects.mean(axis=0) / noise
-        covariance = (covariance + covariance.T) / 2
-    return covariance
-
-
-def _sum_products(z: np.ndarray, values: np.ndarray, groups: Groups) -> np.ndarray:
-    """Return each group's Z' `values`, shape (groups, q, k)."""
-    return np.stack([groups.sum_by_group(column[:, None] * values) for column in z.T], axis=1)
+def _apply_factor(values: Any, factor: sparse.sparray) -> Any:
+    return values - factor @ (factor.T @ values)

@@ -21,7 +21,7 @@ from connectra.inference.multiple_testing import (
     compute_max_statistic_p,
 )
 from connectra.inference.partial_test import prepare_design
-from connectra.inference.random_effects import whiten_groups
+from connectra.inference.random_effects import RandomEffects
 from connectra.inference.regions import (
     REFERENCE_FLIP_COUNT,
     RegionSumOfSquares,
@@ -109,8 +109,8 @@ def run_response_tests(
     families : mapping of str to ndarray of shape (M,) or None
         For each family, the index of the member that averages each value; None if each value is
         a member.
-    groups : ndarray of shape (n,), optional
-        Scans with equal labels are flipped together.
+    groups : ndarray of shape (n,) or (n, levels), optional
+        As in `run_partial_test`.
     invert_link : callable, optional
         Converts `values` to the scale of the estimates, before they are averaged.
     edge_set : EdgeSet, optional
@@ -145,9 +145,8 @@ def run_response_tests(
     estimated = values if unharmonized is None else unharmonized
     estimated = map_rows(append_averages, estimated, np.empty(shape, values.dtype))
     contrast_matrix = np.pad(list(contrasts.values()), [(0, 0), (0, 1)])
-    fit = fit_least_squares(
-        estimated, normalized[:, : edges.stop], design, contrast_matrix, grouping
-    )
+    random_effects = RandomEffects(normalized[:, : edges.stop], design, grouping)
+    fit = fit_least_squares(estimated, random_effects, design, contrast_matrix, grouping)
     del estimated
 
     clusters = {
@@ -169,7 +168,8 @@ def run_response_tests(
         key: [*region_sums, *by_family, *(statistics[index] for statistics in clusters.values())]
         for index, key in enumerate(contrasts)
     }
-    design = whiten_groups(normalized, design, grouping)
+    random_effects.whiten_inplace(normalized)
+    design = random_effects.whiten_rows(design)
     # Weighting scans by their variance, as the partial test does, would find fewer edges.
     flip = partial(
         run_sign_flips,

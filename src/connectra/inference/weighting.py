@@ -4,6 +4,7 @@ Sign flips are valid only for such rows.
 """
 
 from collections.abc import Callable, Iterator
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -40,6 +41,9 @@ def map_edge_blocks(function: Callable[[slice], Any], shape: tuple[int, ...]) ->
 class Groups:
     """Groups of dependent scans. If `labels`, shape (n,), is None, each scan is its own group.
 
+    `labels` of shape (n, levels) describes nested groups, outermost first, with labels that are
+    unique within a column. The groups are then those of the first column.
+
     `rotate_rows` maps a group's rows to its scaled mean (in the group's first row) and orthonormal
     contrasts. The group's shared component then lies in one row, so row weights can whiten it for
     any intraclass correlation.
@@ -50,12 +54,15 @@ class Groups:
         The number of groups.
     codes, sizes, is_mean : ndarray of shape (n,)
         Each row's group index, its group's size, and whether it is the mean after rotation.
+    normals : sparse array of shape (groups, n)
+        N, of the rotation I - N'N.
     """
 
     def __init__(self, labels: np.ndarray | None, scan_count: int) -> None:
         rows = np.arange(scan_count)
+        self._labels = np.reshape(rows if labels is None else labels, (scan_count, -1))
         _, first, self.codes, sizes = np.unique(
-            rows if labels is None else labels,
+            self._labels[:, 0],
             return_index=True,
             return_inverse=True,
             return_counts=True,
@@ -67,13 +74,19 @@ class Groups:
         # Normals of the Householder reflections that swap each first axis and constant vector.
         root = self.sizes**-0.5
         normals = (self.is_mean - root) / np.sqrt(np.where(self.sizes > 1, 1 - root, 1))
-        self._normals = sparse.csr_array((normals, (self.codes, rows)))
+        self.normals = sparse.csr_array((normals, (self.codes, rows)))
+
+    @cached_property
+    def levels(self) -> list["Groups"]:
+        """The groups of each level, outermost first, without repeats and single scans."""
+        levels = (Groups(column, len(column)) for column in self._labels.T)
+        return list({x.count: x for x in levels if x.count < len(self.codes)}.values())
 
     def rotate_rows(self, values: np.ndarray) -> np.ndarray:
         """Rotate `values`, shape (n, k). The map is orthogonal and preserves least squares."""
         if self.count == len(values):
             return values
-        return values - self._normals.T @ (self._normals @ values)
+        return values - self.normals.T @ (self.normals @ values)
 
     def sum_by_group(self, values: np.ndarray) -> np.ndarray:
         """Sum `values`, shape (n, k), within groups, giving shape (groups, k)."""

@@ -87,7 +87,8 @@ def describe_filters(result: Result) -> Iterator[str]:
 
 def describe_groups(group_count: int, column: str | None) -> str:
     """Return the start of a sentence on the groups of dependent scans."""
-    return f"The scans formed {group_count:,} groups by {column or 'person or family'}"
+    name = f"the outermost level of {column}" if column and "," in column else column
+    return f"The scans formed {group_count:,} groups by {name or 'person or family'}"
 
 
 def find_references(text: str) -> list[str]:

@@ -15,6 +15,7 @@ from connectra.reporting.text.formatting import (
     format_p_value,
 )
 from connectra.reporting.text.graph_measures import summarize_graph_measures
+from connectra.reporting.text.repeated_measures import describe_blended_terms
 from connectra.results.schema.families import FamilySpec
 from connectra.results.schema.regression import RegressionData
 
@@ -37,7 +38,8 @@ def summarize_findings(result: RegressionData) -> list[str]:
     details += [*describe_main_effects(result), *summarize_graph_measures(result)]
     sample = summarize_sample(result, result.findings.adjusted)
     details += [*_describe_pairwise(result), *describe_seed(result)]
-    return [headline, *describe_imbalances(result), *details, sample]
+    cautions = [*describe_imbalances(result), *describe_blended_terms(result)]
+    return [headline, *cautions, *details, sample]
 
 
 def format_outcome(result: RegressionData) -> str:
@@ -213,13 +215,15 @@ def _format_difference(subject: str, difference: float, effect: Effect) -> str:
 def _describe_pairwise(result: RegressionData) -> Iterator[str]:
     comparisons = list_effects(result, pairwise=True)
     factors = [spec.term for spec in result.findings.effects if spec.is_pairwise]
+    factors += [effect.spec.variable for effect in comparisons]
     if not any(e.is_significant and e.term in factors for e in list_effects(result)):
         return
     opening = (
         f"Of {format_count(len(comparisons), 'pairwise comparison')} of {comparisons[0].variable}"
     )
     significant = [
-        f"{effect.values[1]} against {effect.values[0]} (p = {format_p_value(effect.p)})"
+        f"{effect.values[1]} against {effect.values[0]} "
+        + f"{effect.spec.format_conditions()} (p = {format_p_value(effect.p)})".lstrip()
         for effect in comparisons
         if effect.is_significant
     ]

@@ -12,6 +12,7 @@ from connectra.reporting.text.formatting import (
 )
 from connectra.reporting.text.graph_measures import describe_graph_methods
 from connectra.reporting.text.regression import describe_seed
+from connectra.reporting.text.repeated_measures import describe_random_effects
 from connectra.results.schema.families import EDGES
 from connectra.results.schema.regression import RegressionData
 
@@ -38,6 +39,7 @@ def write_methods(result: RegressionData) -> str:
     if group_count := result.findings.groups:
         groups = describe_groups(group_count, result.options.groups)
         steps.append(f"{groups}, which were flipped and resampled whole.")
+    steps += describe_random_effects(result)
     return assemble_methods(result, steps)
 
 
@@ -111,15 +113,19 @@ def _describe_correlation_tests(result: RegressionData) -> Iterator[str]:
         yield from _describe_clusters(result)
         if count := sum(effect.is_pairwise for effect in findings.effects):
             yield (
-                f"The levels of {options.pairwise} were compared in {format_count(count, 'pair')} "
-                "by the same tests, with family-wise corrections across all pairs and separate "
-                "from those of the terms."
+                f"The levels of {_format_pairwise(result)} were compared in "
+                f"{format_count(count, 'pair')} by the same tests, with family-wise corrections "
+                "across all pairs and separate from those of the terms."
             )
     yield (
         f"Differences in {'partial ' * is_partial}r are least-squares estimates from the "
         f"untransformed {result.measure_name}s, with 95% confidence intervals that were not "
         "corrected for multiplicity."
     )
+
+
+def _format_pairwise(result: RegressionData) -> str:
+    return re.sub(r"\s*\|\s*", " within each level of ", str(result.options.pairwise))
 
 
 def _describe_other_responses(result: RegressionData) -> Iterator[str]:

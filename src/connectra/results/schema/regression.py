@@ -33,6 +33,15 @@ class Imbalance(Struct, frozen=True):
     p: float
 
 
+class RandomLevel(Struct, frozen=True):
+    """One level of the nested random effects, which are pooled over the tested edges."""
+
+    name: str  # its column, or "participant" or "group" if it was inferred
+    unit_count: int
+    variance_share: float  # of the residual variance, in a model of random intercepts
+    slopes: list[str]  # the terms that have a random slope
+
+
 class RegressionFindings(Struct, frozen=True, kw_only=True):
     """What `regress` determined from the data, apart from its tables."""
 
@@ -45,6 +54,9 @@ class RegressionFindings(Struct, frozen=True, kw_only=True):
     block_limit: int | None  # maximum edges per precision block; None if not limiting
     stability_threshold: float | None  # minimum selection frequency of a stable edge
     groups: int | None  # number of independent groups; None if every scan is independent
+    random_effects: list[RandomLevel] = []  # outermost first
+    # For each term that varies within and between persons, its estimate's weight on the former.
+    within_shares: dict[str, float] = {}
     contrast_specs: dict[str, ContrastSpec] = field(default_factory=dict)  # `contrasts` as data
     effects: list[EffectSpec] = field(default_factory=list)
     networks: dict[str, list[str]] = field(default_factory=dict)  # regions by functional network

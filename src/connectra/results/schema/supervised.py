@@ -6,7 +6,7 @@ from typing import TypeVar
 import pandas as pd
 from msgspec import Struct
 
-from connectra.options import ClassificationOptions, SupervisedOptions
+from connectra.options import ClassificationOptions, SupervisedOptions, join_group_columns
 from connectra.results.storage import Result
 
 
@@ -68,6 +68,8 @@ class PredictionOptions(Struct, frozen=True, kw_only=True, omit_defaults=True):
     target: str | None = None
     groups: str | None = None
     device: str | None = None
+
+    __post_init__ = join_group_columns
 
 
 class ScoringFindings(Struct, frozen=True, kw_only=True):

@@ -22,6 +22,7 @@ from connectra.connreg.permutation import count_permuted_selections, describe_no
 from connectra.connreg.solvers.base import Solver
 from connectra.connreg.solvers.blocks import get_max_block_size
 from connectra.connreg.solvers.mssl import MsslSolver
+from connectra.data.nesting import GroupLevels
 from connectra.inference.clusters import EXTENT_EXPONENT, HEIGHT_EXPONENT
 from connectra.inference.partial_test import PartialTest, run_partial_test
 from connectra.inference.response_tests import ResponseTests
@@ -31,6 +32,7 @@ from connectra.workflows import demographics
 from connectra.workflows.regression import checks, details
 from connectra.workflows.regression.families import Family
 from connectra.workflows.regression.harmonization import harmonize_edges
+from connectra.workflows.regression.repeated_measures import describe_repeated_measures
 from connectra.workflows.regression.responses.base import RESPONSES
 from connectra.workflows.regression.responses.correlation import Correlation
 from connectra.workflows.regression.sample import Sample
@@ -59,12 +61,19 @@ class RegressionRun:
     options: RegressionOptions
     solver: Solver
     runner: Runner
+    levels: GroupLevels = field(default_factory=dict)  # nested; the outermost is `groups`
+    persons: np.ndarray | None = None
     tables: dict[str, pd.DataFrame] = field(default_factory=dict)
     arrays: dict[str, dict[str, np.ndarray]] = field(default_factory=dict)
     findings: dict[str, Any] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     timings: dict[str, float] = field(default_factory=dict)
     mean_edges: np.ndarray = field(init=False)  # of all entries of the matrix logarithms
+
+    @property
+    def nested_groups(self) -> np.ndarray | None:
+        """The codes of all `levels`, (n, levels), which the tests take in place of `groups`."""
+        return np.column_stack(list(self.levels.values())) if self.levels else self.groups
 
     @functools.cached_property
     def edge_set(self) -> EdgeSet:
@@ -74,7 +83,7 @@ class RegressionRun:
     @functools.cached_property
     def correlation(self) -> Correlation:
         """The tested edges on the scale of the option `measure`."""
-        return Correlation(self.sample, self.groups, self.options)
+        return Correlation(self.sample, self.nested_groups, self.options)
 
     def compute_result(self, jobs: int | None) -> RegressionResult:
         """Run all steps. The Fisher transform uses `jobs` local threads."""
@@ -82,6 +91,7 @@ class RegressionRun:
         self.notes += [*design.notes, *filter(None, [length_note])]
         edges, combat, partial_tests = self.test_fisher_edges(jobs)
         self.notes += [note for test in partial_tests for note in test.notes]
+        self.findings |= describe_repeated_measures(edges, self.sample, self.levels, self.persons)
         sparse = self.fit_sparse_model(edges)
         indices = self.edge_set.indices
         correlations = LazyRows(edges.shape, lambda rows: cohort.matrices.edges[rows][:, indices])
@@ -146,11 +156,14 @@ class RegressionRun:
         )
         with self._record_time("sign_flips"):
             tests = [
-                test(edges, matrix, f.terms, self.groups, unharmonized=raw) for f in self.families
+                test(edges, matrix, f.terms, self.nested_groups, unharmonized=raw)
+                for f in self.families
             ]
             if options.flips and not options.has_logarithm_omnibus:
                 tests = [
-                    replace(own, p=test(self.correlation.values, matrix, f.terms, self.groups).p)
+                    replace(
+                        own, p=test(self.correlation.values, matrix, f.terms, self.nested_groups).p
+                    )
                     for own, f in zip(tests, self.families, strict=True)
                 ]
         return edges, combat, tests
@@ -225,7 +238,7 @@ class RegressionRun:
         self.arrays["details/group_means"] = details.compute_group_means(all_correlations, group)
         self.findings["group_column"] = None if group is None else group.name
         self.findings["imbalances"] = details.find_imbalances(
-            sample, variables, self.options.groups, self.units
+            sample, variables, next(iter(self.levels), None), self.units
         )
         self.findings |= {f"{kind}_column": values.name for kind, values in nuisance.items()}
         if "motion" in nuisance and nuisance["motion"].nunique() > 2:

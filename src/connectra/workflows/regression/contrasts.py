@@ -14,6 +14,7 @@ from connectra.design.columns import parse_variable
 from connectra.design.factors import evaluate_encoded_factor
 from connectra.design.formula import Node, iter_column_names
 from connectra.design.matrix import Design
+from connectra.design.persons import is_person_indicator
 from connectra.design.terms import Term
 from connectra.results.schema.contrasts import Condition, ContrastSpec
 
@@ -115,7 +116,8 @@ def _iter_parts(
         for index, column in enumerate(values.T, 1):
             variable = name if values.shape[1] == 1 else f"component {index} of {name}"
             is_within = is_within_variable(column, persons)
-            yield ContrastSpec("slope", variable, *_select_ends(column), is_within=is_within)
+            ends = (0.0, 1.0, False) if is_person_indicator(node) else _select_ends(column)
+            yield ContrastSpec("slope", variable, *ends, is_within=is_within)
     elif node["coded_from"]:
         reference, *levels = node["levels"]
         is_within = is_within_variable(np.eye(len(levels) + 1)[values], persons)

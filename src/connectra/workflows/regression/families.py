@@ -1,21 +1,15 @@
 """The sets of comparisons that are corrected together: the tested terms, and pairs of levels."""
 
 from dataclasses import dataclass
-from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from connectra.design.formula import iter_column_names
 from connectra.design.matrix import Design
-from connectra.exceptions import InputError
 from connectra.inference.hypotheses import Hypothesis
-from connectra.results.schema.contrasts import ContrastSpec
 from connectra.results.schema.regression import EffectSpec
 from connectra.workflows.regression.contrasts import Contrast, build_contrasts
-
-MAX_PAIRWISE_LEVELS = 20
 
 
 class TestedEffect(NamedTuple):
@@ -85,38 +79,3 @@ def build_term_family(
                 spec = EffectSpec(column, term, column, contrast.spec)
                 columns[column] = TestedEffect(spec, Hypothesis((index,)), contrast)
     return Family({name: Hypothesis(tuple(term)) for name, term in design.terms.items()}, columns)
-
-
-def build_pairwise_family(design: Design, factor: str) -> Family:
-    """Return the comparisons of all pairs of levels of a tested `factor`, a column or a term."""
-    term, levels = _find_tested_factor(design, factor)
-    if len(levels) > MAX_PAIRWISE_LEVELS:
-        raise InputError(
-            f"{term} has {len(levels)} levels, but `pairwise` compares at most "
-            f"{MAX_PAIRWISE_LEVELS}. Merge levels, or select some with `where`.",
-            *("pairwise", "where"),
-        )
-    indices, effects = design.terms[term], {}
-    level_values = np.eye(len(levels))[:, 1:]  # the reference level has no column
-    for low, high in combinations(range(len(levels)), 2):
-        name = f"{term}[{levels[high]} - {levels[low]}]"
-        spec = ContrastSpec("levels", term, levels[low], levels[high])
-        effects[name] = TestedEffect(
-            EffectSpec(name, term, name, spec, is_pairwise=True),
-            Hypothesis((indices[high - 1],), indices[low - 1] if low else None),
-            Contrast(indices, level_values[[low, high]], spec),
-        )
-    return Family({name: effect.hypothesis for name, effect in effects.items()}, effects)
-
-
-def _find_tested_factor(design: Design, factor: str) -> tuple[str, list[str]]:
-    for term in design.spec[: len(design.terms)]:
-        name, node = next(iter(term.items()))
-        names = {text.casefold() for text in (name, *iter_column_names(node))}
-        if len(term) == 1 and "levels" in node and factor.strip("`").casefold() in names:
-            return name, node["levels"]
-    raise InputError(
-        f"`pairwise` is '{factor}', which is not a factor in `test`. Add it there, as "
-        f"C({factor}) if its levels are numbers.",
-        *("pairwise", "test"),
-    )

@@ -19,13 +19,18 @@ _SPAN_TOLERANCE = 1e-9  # on the unexplained fraction of a column's variance
 
 
 def select_harmonized_sample(
-    cohort: Cohort, test: str, adjust: str | None, reference: Mapping[str, object] | None, site: str
+    cohort: Cohort,
+    test: str,
+    adjust: str | None,
+    reference: Mapping[str, object] | None,
+    site: str,
+    groups: str | None = None,
 ) -> Sample:
     """Apply `select_sample`, with the factor `site` added to `adjust` unless that implies it."""
     missing_rows = np.flatnonzero(is_missing(find_column(cohort.participants, site))).tolist()
     reasons = dict.fromkeys(missing_rows, f"{site} is missing")
     cohort = cohort.exclude_rows(reasons, ExclusionCode.MISSING_VALUE)
-    sample = select_sample(cohort, test, adjust, reference)
+    sample = select_sample(cohort, test, adjust, reference, groups)
     if site.casefold() in _collect_column_names(sample.design.spec[: len(sample.design.terms)]):
         raise InputError(
             f"`harmonize` would remove the differences between the levels of '{site}', which "
@@ -42,7 +47,7 @@ def select_harmonized_sample(
     if is_factor_in_span(sites, sample.design.matrix[:, sample.design.n_tested :]):
         return sample
     adjust = " + ".join(filter(None, [adjust, f"C({quote_name(site)})"]))
-    return select_sample(cohort, test, adjust, reference)
+    return select_sample(cohort, test, adjust, reference, groups)
 
 
 def is_factor_in_span(factor: pd.Series, columns: np.ndarray) -> bool:

@@ -11,6 +11,7 @@ import numpy as np
 from connectra.connreg.problem import ProjectedDesign
 from connectra.data.cohort import Cohort
 from connectra.data.exclusions import ExclusionCode
+from connectra.data.groups import resolve_persons
 from connectra.data.nuisance import find_motion_columns
 from connectra.design.matrix import Design, build_design
 from connectra.exceptions import InputError
@@ -43,16 +44,23 @@ def select_sample(
     test: str,
     adjust: str | None = None,
     reference: Mapping[str, object] | None = None,
+    groups: str | None = None,
 ) -> Sample:
     """Exclude the scans that lack a covariate, build the design and correct for scan length."""
     table, motion_columns = cohort.participants, find_motion_columns(cohort.participants)
     design = build_design(
-        table, test, adjust, ids=cohort.ids, reference=reference, spline_columns=motion_columns
+        table,
+        test,
+        adjust,
+        ids=cohort.ids,
+        reference=reference,
+        spline_columns=motion_columns,
+        persons=resolve_persons(cohort, groups),
     )
     complete = cohort.exclude_rows(design.excluded, ExclusionCode.MISSING_VALUE)
     sample = _correct_lengths(complete, design)
     if len(sample.cohort) < len(complete):  # cropping left a scan with a constant region
-        remaining = select_sample(sample.cohort, test, adjust, reference)
+        remaining = select_sample(sample.cohort, test, adjust, reference, groups)
         return remaining._replace(length_note=sample.length_note)
     return sample
 

@@ -5,6 +5,7 @@ import numpy as np
 from connectra.connectome.combat import ComBat
 from connectra.connectome.edge_set import EdgeSet
 from connectra.connreg.model import SparseFit
+from connectra.design.persons import remove_person_codes
 from connectra.results.storage import SavedModel
 from connectra.workflows.regression.harmonization import select_preserved_columns
 from connectra.workflows.regression.sample import Sample
@@ -27,7 +28,7 @@ def build_saved_model(
         "regions": cohort.regions,
         "shrinkage": cohort.shrinkage,
         "columns": design.columns,
-        "recipe": design.spec,
+        "recipe": remove_person_codes(design.spec),
         "widths": design.widths,
         "tested_terms": len(design.terms),
     }

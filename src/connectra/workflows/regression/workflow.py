@@ -9,16 +9,22 @@ from connectra.connreg.bootstrap import check_bootstrap_size
 from connectra.connreg.model import create_solver
 from connectra.connreg.problem import check_sample_size
 from connectra.data.cohort import Cohort
+from connectra.data.structure import resolve_levels
 from connectra.exceptions import InputError
 from connectra.graphs.measures import count_retained_edges
 from connectra.graphs.settings import resolve_graph_options
 from connectra.options import Execution, RegressionOptions
 from connectra.workflows.regression import checks
 from connectra.workflows.regression.analysis import RegressionRun
-from connectra.workflows.regression.families import build_pairwise_family, build_term_family
+from connectra.workflows.regression.families import build_term_family
 from connectra.workflows.regression.harmonization import select_harmonized_sample
+from connectra.workflows.regression.pairwise import build_pairwise_family
 from connectra.workflows.regression.sample import select_sample
-from connectra.workflows.regression.structure import resolve_sample_structure, screen_unused_columns
+from connectra.workflows.regression.structure import (
+    find_persons,
+    resolve_sample_structure,
+    screen_unused_columns,
+)
 from connectra.workflows.result import RegressionResult
 
 
@@ -59,16 +65,18 @@ def regress(
     )
     count_retained_edges(cohort.matrices.edges.shape[1], options.density_values)  # validates
     if options.harmonize is None:
-        sample = select_sample(*arguments)
+        sample = select_sample(*arguments, options.groups)
     else:
-        sample = select_harmonized_sample(*arguments, options.harmonize)
+        sample = select_harmonized_sample(*arguments, options.harmonize, options.groups)
     structure = resolve_sample_structure(sample, options)
     imbalances = screen_unused_columns(sample, structure, options)
     solver = create_solver(options.method, refit=options.refit, seed=options.seed)
-    families = [build_term_family(sample.design, sample.cohort.participants, structure.persons)]
+    table, persons = sample.cohort.participants, find_persons(sample, options)
+    families = [build_term_family(sample.design, table, persons)]
     if options.pairwise is not None:
-        families.append(build_pairwise_family(sample.design, options.pairwise))
+        families.append(build_pairwise_family(sample.design, options.pairwise, table, persons))
     groups, notes = structure.groups, list(structure.notes)
+    levels = resolve_levels(sample.cohort, options.groups, groups)
     check_sample_size(*sample.matrix.shape)
     if options.bootstraps:
         check_bootstrap_size(len(sample.matrix), sample.matrix.shape[1], groups)
@@ -76,7 +84,9 @@ def regress(
         local_fit_count = 1 if execution.scheduler else runner.workers
         checks.check_memory(sample, families, solver, options, local_fit_count)
         notes += checks.check_measure(sample.cohort, options.measure)
-        run = RegressionRun(sample, families, groups, options, solver, runner, notes=notes)
+        run = RegressionRun(
+            sample, families, groups, options, solver, runner, levels, persons, notes=notes
+        )
         result = run.compute_result(execution.jobs)
     result.run["findings"]["imbalances"] += msgspec.to_builtins(imbalances)
     return result

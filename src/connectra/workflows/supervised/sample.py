@@ -10,6 +10,7 @@ from connectra.connectome.confounds import fit_confounds, remove_confounds
 from connectra.connectome.estimation import REPAIRED_EIGENVALUE
 from connectra.data.cohort import Cohort
 from connectra.data.exclusions import ExclusionCode
+from connectra.data.groups import list_group_columns
 from connectra.data.nuisance import find_motion_column
 from connectra.data.sites import NO_SITE, SiteColumns, read_levels, strip_repetition_times
 from connectra.data.structure import SampleStructure, resolve_structure
@@ -248,7 +249,8 @@ def _check_unused_columns(
     """Raise `InputError` if a column that no option names behaves like a site or a scan length."""
     nodes = [node for term in design.spec for node in term.values()] if design else []
     used = [name for node in nodes for name in iter_column_names(node)]
-    used += filter(None, [options.target, options.groups, options.leave_out, options.harmonize])
+    used += filter(None, [options.target, options.leave_out, options.harmonize])
+    used += list_group_columns(options.groups, training.participants)
     covariates = design.matrix if design else response[:, :0]
     screen = ColumnScreen(training, structure, response, covariates, used)
     screen.check_lengths()

@@ -1,12 +1,15 @@
 """The scores of a saved model on new scans whose target is known."""
 
 from dataclasses import dataclass, field
+from functools import partial
+from itertools import takewhile
 
 import numpy as np
 import pandas as pd
 
 from connectra._utils.text import format_truncated_list
 from connectra.data.cohort import Cohort
+from connectra.data.groups import list_group_columns
 from connectra.data.sites import NO_SITE, SiteColumns
 from connectra.data.structure import resolve_structure
 from connectra.design.columns import (
@@ -166,6 +169,9 @@ def _score_scans(
     """Add the scores of `cohort`, whose scans all have a usable target, to `validation`."""
     table, rows = cohort.participants, np.arange(len(y))
     group_column = options.groups or _keep_if_present(table, config.groups_option)
+    if group_column is None:  # the outer levels of nested groups, as far as the table has them
+        names = list_group_columns(config.groups_option, table)
+        group_column = ",".join(takewhile(partial(has_column, table), names)) or None
     site = _keep_if_present(table, config.site_option)
     harmonize = _keep_if_present(table, config.harmonized_column)
     site_columns = SiteColumns.from_table(drop_column(table, column), site, harmonize)
