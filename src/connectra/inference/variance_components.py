@@ -14,7 +14,7 @@ from connectra.inference.weighting import Groups
 
 _INITIAL_SLOPE_SD = 0.3
 _MIN_RESIDUAL_FRACTION = 1e-6  # keeps the likelihood bounded if the random effects fit exactly
-_SOLVER_OPTIONS = {"maxiter": 60, "ftol": 1e-10, "gtol": 1e-6}
+_MAX_ITERATIONS, _DEVIANCE_TOLERANCE = 60, 0.05
 
 
 def fit_covariance_roots(
@@ -37,8 +37,9 @@ def fit_covariance_roots(
         gradient = 2 * (gradients @ roots)[is_free] + 2 * parameters
         return (deviance + parameters @ parameters) / residuals.size, gradient / residuals.size
 
+    options = {"maxiter": _MAX_ITERATIONS, "ftol": _DEVIANCE_TOLERANCE / residuals.size}
     roots[is_free] = minimize(
-        compute_objective, roots[is_free], jac=True, method="L-BFGS-B", options=_SOLVER_OPTIONS
+        compute_objective, roots[is_free], jac=True, method="L-BFGS-B", options=options
     ).x
     return roots
 
