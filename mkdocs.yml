@@ -42,6 +42,7 @@ nav:
   - Regression:
       - regression.md
       - hypotheses.md
+      - repeated_measures.md
       - interpretation.md
       - significance.md
       - simulation.md

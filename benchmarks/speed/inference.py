@@ -15,6 +15,7 @@ from sklearn.linear_model import LassoCV
 from benchmarks.cohorts import SHARED, hcp
 from benchmarks.harness import Case
 from benchmarks.speed.regression import SIZES, TRAITS, draw_study
+from benchmarks.validity import nested
 from connectra import ConnReg, from_fisher
 from connectra._utils.parallel import Runner
 from connectra.connectome.combat import ComBat
@@ -64,6 +65,20 @@ def iter_cases(work_directory):
             yield from iter_cluster_cases(work_directory, *size)
     if find_spec("combatlearn"):
         yield _build_combat_case()
+    if find_spec("statsmodels"):
+        yield _build_nested_case()
+
+
+def _build_nested_case(regions=116):
+    table, edges = nested.draw_study(np.random.default_rng(0), regions * (regions - 1) // 2)
+    return Case(
+        "nested groups, 9,999 flips",
+        f"{len(table)} x {regions} regions",
+        partial(nested.run_nested_tests, table, edges, flips=9999),
+        "statsmodels `MixedLM`, one edge at a time",
+        partial(nested.fit_mixed_models, table, edges[:, :SAMPLE_SIZE]),
+        peer_scale=edges.shape[1] / SAMPLE_SIZE,
+    )
 
 
 def iter_cluster_cases(work_directory, regions, flips, permutations):

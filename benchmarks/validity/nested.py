@@ -20,6 +20,7 @@ from connectra.inference.response_tests import run_response_tests
 
 COLUMNS = ["trait", "score", "time"]  # of the person; of the scan and the person; of the scan
 EFFECTS = np.array([0.35, 0.16, 0.18])  # each is found about half of the time
+PERSON_SD = 1.2  # the families and the scans have an SD of 1
 SET_COUNT, EDGE_COUNT, PEER_EDGE_COUNT = 6, 990, 10
 
 
@@ -32,7 +33,7 @@ def draw_study(rng, edge_count, family_count=60):
     table["trait"], table["score"] = trait, score + rng.normal(size=len(person))
     table["time"] = table.groupby("person").cumcount()
     noise = rng.normal(size=(3, len(table), edge_count))
-    edges = noise[0, table["family"]] + 1.2 * noise[1, person] + noise[2]
+    edges = noise[0, table["family"]] + PERSON_SD * noise[1, person] + noise[2]
     return table, edges + (table[COLUMNS].to_numpy() @ EFFECTS)[:, None]
 
 
@@ -47,6 +48,14 @@ def fit_mixed_models(table, edges):
             fit = model.fit()
         fits.append([fit.params[COLUMNS], fit.bse[COLUMNS]])
     return np.moveaxis(fits, 0, -1)
+
+
+def fit_known_covariance(table, edges):
+    """Return the generalised least-squares estimates, (columns, M), under the true covariance."""
+    family, person = (np.equal.outer(*[table[n].to_numpy()] * 2) for n in ("family", "person"))
+    design = table[COLUMNS].assign(intercept=1).to_numpy(float)
+    weighted = np.linalg.solve(np.eye(len(table)) + family + PERSON_SD**2 * person, design)
+    return np.linalg.solve(weighted.T @ design, weighted.T @ edges)[:-1]
 
 
 def run_nested_tests(table, edges, levels=("family", "person"), flips=0):
@@ -64,9 +73,12 @@ def measure_agreement(seed):
     table, edges = draw_study(np.random.default_rng(seed), EDGE_COUNT)
     estimate, error = fit_mixed_models(table, edges[:, :PEER_EDGE_COUNT])
     rows = {"column": np.broadcast_to(np.c_[COLUMNS], error.shape), "peer_t": estimate / error}
+    ideal = fit_known_covariance(table, edges[:, :PEER_EDGE_COUNT])
+    rows["ideal_distance"] = abs(ideal - estimate) / error
     for name, levels in (("nested", ("family", "person")), ("family", ("family",))):
         tests = run_nested_tests(table, edges, levels)
         rows[f"{name}_distance"] = abs(tests.estimate[:, :PEER_EDGE_COUNT] - estimate) / error
+        rows[f"{name}_from_ideal"] = abs(tests.estimate[:, :PEER_EDGE_COUNT] - ideal) / error
         rows[f"{name}_t"] = tests.t[:, :PEER_EDGE_COUNT]
     return pd.DataFrame({name: values.ravel() for name, values in rows.items()})
 
@@ -89,9 +101,9 @@ def measure_speed(flips=9999, edge_count=116 * 115 // 2):
 @threadpool_limits.wrap(1)
 def main():
     rows = pd.concat(map(measure_agreement, range(SET_COUNT))).set_index("column")
-    distances = rows.filter(like="distance")
-    print("Distance from statsmodels, in its standard errors")
-    print(distances.groupby("column").agg(["mean", "max"]).round(3))
+    distances = rows.filter(regex="distance|from_ideal")
+    print("Distance from statsmodels, or from the ideal estimate, in standard errors")
+    print(distances.groupby("column").agg(["mean", "max"]).round(3).T)
     print("Fraction within a tenth", (distances < 0.1).mean().round(3).to_dict())
     t = rows.filter(like="_t")
     print("Power at 0.05", (t > norm.isf(0.025)).mean().round(3).to_dict())

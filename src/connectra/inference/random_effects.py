@@ -24,7 +24,7 @@ from connectra.inference.weighting import (
 
 _MAX_SLOPE_COUNT = 8  # the first columns, which include the tested ones
 _GROUPS_PER_SLOPE = 4  # with fewer, D overfits and the tests are anticonservative
-_SAMPLED_EDGE_RANGE, _SAMPLED_ENTRY_COUNT = (64, 512), 2**15
+_SAMPLED_EDGE_RANGE, _SAMPLED_ENTRY_COUNT = (64, 512), 2**17
 
 
 class RandomEffects:
