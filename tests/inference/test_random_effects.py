@@ -78,9 +78,9 @@ def test_variance_components_maximize_the_dense_likelihood():
     rng = np.random.default_rng(1)
     labels = draw_nested_labels(rng, 12)
     z = np.column_stack([np.ones(len(labels)), rng.normal(size=len(labels))])
-    residuals = rng.normal(size=(len(labels), 30))
+    residuals = rng.normal(size=(len(labels), 64))
     for codes in labels.T:
-        residuals += np.einsum("nq,nqm->nm", z, rng.normal(size=(len(labels), 2, 30))[codes])
+        residuals += np.einsum("nq,nqm->nm", z, rng.normal(size=(len(labels), 2, 64))[codes])
 
     def compute_deviance(roots):
         parts = (
@@ -89,7 +89,7 @@ def test_variance_components_maximize_the_dense_likelihood():
         covariance = np.eye(len(z)) + sum(parts)
         squares = np.vdot(residuals, np.linalg.solve(covariance, residuals))
         penalty = np.vdot(roots, roots)
-        return 30 * (np.linalg.slogdet(covariance)[1] + len(z) * np.log(squares)) + penalty
+        return 64 * (np.linalg.slogdet(covariance)[1] + len(z) * np.log(squares)) + penalty
 
     roots = fit_covariance_roots(z, residuals, Groups(labels, len(z)).levels, [2, 2, 2])
     for step in 0.01 * rng.normal(size=(10, *roots.shape)):

@@ -13,6 +13,7 @@ from scipy.optimize import minimize
 from connectra.inference.weighting import Groups
 
 _INITIAL_SLOPE_SD = 0.3
+_MIN_UNSHRUNK_RESPONSE_COUNT = 64
 _MIN_RESIDUAL_FRACTION = 1e-6  # keeps the likelihood bounded if the random effects fit exactly
 _MAX_ITERATIONS, _DEVIANCE_TOLERANCE = 60, 0.05
 
@@ -29,13 +30,17 @@ def fit_covariance_roots(
     indices = np.arange(z.shape[1])
     is_free = np.tri(len(indices), dtype=bool) & (indices < np.c_[widths])[:, :, None]
     roots = is_free * np.diag(np.where(indices, _INITIAL_SLOPE_SD, 1))
+    # A normal prior on the roots identifies slopes that two scans per group do not. With few
+    # responses it is stronger, or the slopes would fit their noise and the intervals undercover.
+    slope_precision = max(1, _MIN_UNSHRUNK_RESPONSE_COUNT / residuals.shape[1])
+    precisions = np.where(np.nonzero(is_free)[1], slope_precision, 1)
 
     def compute_objective(parameters: np.ndarray) -> tuple[float, np.ndarray]:
         roots[is_free] = parameters
         deviance, gradients = likelihood.compute_deviance(roots)
-        # A standard normal prior on the roots identifies slopes that two scans per group do not.
-        gradient = 2 * (gradients @ roots)[is_free] + 2 * parameters
-        return (deviance + parameters @ parameters) / residuals.size, gradient / residuals.size
+        gradient = 2 * (gradients @ roots)[is_free] + 2 * precisions * parameters
+        penalty = precisions @ parameters**2
+        return (deviance + penalty) / residuals.size, gradient / residuals.size
 
     options = {"maxiter": _MAX_ITERATIONS, "ftol": _DEVIANCE_TOLERANCE / residuals.size}
     roots[is_free] = minimize(
