@@ -112,7 +112,8 @@ class RegressionOptions(Struct, frozen=True, kw_only=True):
     ] = 0.05
     seed: Seed = 0
 
-    __post_init__ = join_group_columns
+    def __post_init__(self) -> None:
+        join_group_columns(self)
 
     @property
     def has_logarithm_omnibus(self) -> bool:
@@ -170,7 +171,8 @@ class SupervisedOptions(Struct, frozen=True, kw_only=True):
     seed: Seed = 0
     device: Device = None
 
-    __post_init__ = join_group_columns
+    def __post_init__(self) -> None:
+        join_group_columns(self)
 
 
 class ClassificationOptions(SupervisedOptions, frozen=True, kw_only=True):

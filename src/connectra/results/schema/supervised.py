@@ -69,7 +69,8 @@ class PredictionOptions(Struct, frozen=True, kw_only=True, omit_defaults=True):
     groups: str | None = None
     device: str | None = None
 
-    __post_init__ = join_group_columns
+    def __post_init__(self) -> None:
+        join_group_columns(self)
 
 
 class ScoringFindings(Struct, frozen=True, kw_only=True):

@@ -39,7 +39,7 @@ def build_pairwise_family(
     cells = np.array([evaluate_encoded_factor(n, factors[n], participants) for n in factors]).T
     is_within = is_within_variable(np.eye(len(levels))[cells[:, 0]], persons)
     fixed = [c for t in terms for c in find_conditions(design, t) if c.variable not in factors]
-    term, effects = ":".join(max(terms, key=len)), {}
+    term, effects = next(":".join(t) for t in terms if len(t) == len(factors)), {}
     for stratum in product(*(range(len(values)) for _, values in moderators)):
         conditions = [
             Condition(n, values[i]) for (n, values), i in zip(moderators, stratum, strict=True)

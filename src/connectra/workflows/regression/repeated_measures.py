@@ -42,12 +42,12 @@ def describe_repeated_measures(
     shares = {}
     if persons is not None:
         deviations = sample.matrix - compute_person_means(sample.matrix, persons)
-        if terms := _find_blended_terms(sample, deviations):
+        if blended := _find_blended_terms(sample, deviations):
             # The estimate of an effect that exists only within persons, relative to that effect.
             within = groups.rotate_rows(deviations[:, : sample.design.n_tested])
             coef = np.linalg.lstsq(model.whiten_rows(design), model.whiten_rows(within))[0]
             shares = {
-                n: float(coef[columns, columns].mean().clip(0, 1)) for n, columns in terms.items()
+                n: float(coef[columns, columns].mean().clip(0, 1)) for n, columns in blended.items()
             }
     return {"random_effects": random_effects, "within_shares": shares}
 
