@@ -1,5 +1,7 @@
 """Panels of single scans along a variable, with lines that join each person's scans."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from matplotlib.lines import Line2D
@@ -64,7 +66,10 @@ def plot_trajectories(
         panel.axes.plot(drawn["value"], drawn["adjusted_r"], "o", **marks)
         draw_person_lines(panel, drawn["value"], drawn["adjusted_r"], drawn["person"], color)
         points.append(drawn)
-        trend = {"color": color if label else style.TEXT_COLOR, "marker": GROUP_MARKERS[index]}
+        trend: dict[str, Any] = {
+            "color": color if label else style.TEXT_COLOR,
+            "marker": GROUP_MARKERS[index],
+        }
         is_discrete = len(levels) > 0 or x.nunique() <= MAX_MEANS
         _draw_trend(panel, x, y, trend, levels.empty and not is_curve, is_discrete)
         if label:

@@ -73,4 +73,6 @@ def _build_model(spec: ContrastSpec, contrast: np.ndarray, sample: Sample) -> Pa
         rows = np.flatnonzero(is_compared)
         return PairedModel.from_deviations(persons, rows, 2 ** len(within), sample.matrix, contrast)
     signs = [np.where(read_factor(sample, p.variable) == p.high, 1, -1) for p in within]
-    return PairedModel.from_cells(persons, (signs * is_compared).T, sample.matrix, contrast)
+    return PairedModel.from_cells(
+        persons, (np.array(signs) * is_compared).T, sample.matrix, contrast
+    )
