@@ -54,6 +54,8 @@ class Effect:
         # The text of formats 1 and 2 contains the design column of an interaction.
         self.contrast = contrast_text.replace(spec.name, format_column_name(spec.name))
         self.variable = format_column_name(spec.contrast.variable)
+        if self.kind == "slope" and self.spec.has_levels:  # `values` names the indicator's level
+            self.variable = self.variable.partition(" == ")[0]
         ends = spec.contrast.low, spec.contrast.high
         self.values = tuple(end if isinstance(end, str) else format_number(end) for end in ends)
 

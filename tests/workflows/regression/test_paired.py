@@ -68,6 +68,26 @@ def test_d_z_uses_the_complete_pairs_of_the_compared_levels(trial):
     np.testing.assert_allclose(get_d_z(result, "session[T.b]"), drug.mean() / drug.std(), atol=1e-4)
     expected = stats.ttest_ind(placebo, drug).statistic * (1 / len(drug) + 1 / len(placebo)) ** 0.5
     np.testing.assert_allclose(get_d_z(result, INTERACTION), expected, atol=1e-4)
+    later = (edges.loc[2] - edges.loc[1]).dropna().loc[drug.index]
+    np.testing.assert_allclose(
+        get_d_z(result, "session[c - b]"), later.mean() / later.std(), atol=1e-4
+    )
+
+
+def test_persons_from_the_groups_option_and_a_within_indicator_give_the_paired_d_z():
+    cohort, edges = build_trial()
+    table = cohort.participants.assign(participant_id=range(48), animal=np.arange(48) // 2)
+    cohort = Cohort(networks=cohort.correlations, participants=table)
+    assert cohort.persons is None
+    result = regress(cohort, "within(session)", groups="animal", **QUICK)
+    assert result.findings.contrasts == {"within(session)": "b minus a"}
+    expected = stats.ttest_rel(edges.loc[1], edges.loc[0]).statistic / 24**0.5
+    np.testing.assert_allclose(result.edges["r_d_z"], expected, atol=1e-4)
+
+
+def test_main_effect_beside_a_within_term_is_at_each_persons_mean():
+    contrasts = regress(build_trial()[0], "arm * within(dose)", **QUICK).findings.contrasts
+    assert contrasts["arm[T.placebo]"] == "placebo minus drug, at each person's mean dose"
 
 
 def test_d_z_is_adjusted_for_a_covariate_that_changes():

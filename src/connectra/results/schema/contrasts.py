@@ -37,6 +37,8 @@ class Condition(Struct, frozen=True):
         name = format_variable(self.variable)
         if self.value is None:
             return f"averaged over {name}"
+        if self.value == 0 and name.startswith("within-person "):
+            return f"at each person's mean {name.removeprefix('within-person ')}"
         if self.is_mean:
             return f"at mean {name} = {format_value(self.value)}"
         return (
@@ -61,6 +63,11 @@ class ContrastSpec(Struct, frozen=True):
     conditions: tuple[Condition, ...] = ()
     is_within: bool = False  # whether `variable` varies within persons
 
+    @property
+    def has_levels(self) -> bool:
+        """Whether the ends are named levels, as they are for the slope of an indicator too."""
+        return isinstance(self.high, str) and bool(self.high)
+
     def format_text(self) -> str:
         """Return the contrast as a phrase, such as "patient minus control"."""
         if self.by:
@@ -73,7 +80,7 @@ class ContrastSpec(Struct, frozen=True):
         """Return `format_text` without the ends of slopes; it is empty for a slope on its own."""
         if self.by:
             return self._format_interaction(with_values=False)
-        return self.format_text() if self.kind == "levels" else self.format_conditions()
+        return self.format_text() if self.has_levels else self.format_conditions()
 
     def format_conditions(self) -> str:
         """Return `conditions` as a phrase, which is empty if there are none."""
@@ -87,24 +94,24 @@ class ContrastSpec(Struct, frozen=True):
     def format_ends(self) -> tuple[str, str]:
         """Return `low` and `high`, each with the variable's name unless it is clear without."""
         low, high = map(format_value, (self.low, self.high))
-        if self.kind == "levels" and not any(map(_GENERIC_LEVEL.fullmatch, (low, high))):
+        if self.has_levels and not any(map(_GENERIC_LEVEL.fullmatch, (low, high))):
             return low, high
-        name = format_variable(self.variable) + ("" if self.kind == "levels" else " =")
+        name = format_variable(self.variable) + ("" if self.has_levels else " =")
         return f"{name} {low}", f"{name} {high}"
 
     def _format_difference(self, is_named: bool) -> str:
         low, high = map(format_value, (self.low, self.high))
-        if self.kind != "levels":
+        if not self.has_levels:
             return f"{format_variable(self.variable)} at {high} minus at {low}"
         return " minus ".join(reversed(self.format_ends() if is_named else (low, high)))
 
     def _format_interaction(self, with_values: bool) -> str:
         first, (second, *others) = self.format_change(), self.by
-        if self.kind != "levels" and not with_values:
+        if not self.has_levels and not with_values:
             first = f"slope of {format_variable(self.variable)}"
         texts = [
             part._format_difference(is_named=True)
-            if with_values or part.kind == "levels"
+            if with_values or part.has_levels
             else f"higher minus lower {format_variable(part.variable)}"
             for part in (second, *others)
         ]

@@ -243,9 +243,9 @@ class RegressionRun:
         self.findings |= {f"{kind}_column": values.name for kind, values in nuisance.items()}
         if "motion" in nuisance and nuisance["motion"].nunique() > 2:
             self.arrays["details/motion"] = details.compute_motion_dependence(
-                correlations, matrix, nuisance["motion"], cohort.persons
+                correlations, matrix, nuisance["motion"], self.persons
             )
-        scans = ScanValues(correlations, response, results)
+        scans = ScanValues(correlations, response, results, self.persons)
         self.tables["details/subject_values"] = scans.build_findings_table()
         if len(interactions := scans.build_interactions_table()):
             self.tables["details/interaction_values"] = interactions

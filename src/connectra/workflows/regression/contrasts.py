@@ -10,9 +10,9 @@ import pandas as pd
 from msgspec.structs import replace
 
 from connectra.connectome.fisher import extract_lower_triangle, from_fisher
-from connectra.design.columns import parse_variable
+from connectra.design.columns import encode_levels, parse_variable
 from connectra.design.factors import evaluate_encoded_factor
-from connectra.design.formula import Node, iter_column_names
+from connectra.design.formula import Node, evaluate_cells, iter_column_names
 from connectra.design.matrix import Design
 from connectra.design.persons import is_person_indicator
 from connectra.design.terms import Term
@@ -116,7 +116,11 @@ def _iter_parts(
         for index, column in enumerate(values.T, 1):
             variable = name if values.shape[1] == 1 else f"component {index} of {name}"
             is_within = is_within_variable(column, persons)
-            ends = (0.0, 1.0, False) if is_person_indicator(node) else _select_ends(column)
+            ends = (
+                _name_ends(node, participants)
+                if is_person_indicator(node)
+                else _select_ends(column)
+            )
             yield ContrastSpec("slope", variable, *ends, is_within=is_within)
     elif node["coded_from"]:
         reference, *levels = node["levels"]
@@ -124,6 +128,17 @@ def _iter_parts(
         yield from (ContrastSpec("levels", name, reference, x, is_within=is_within) for x in levels)
     else:
         yield from (Condition(name, level) for level in node["levels"])
+
+
+def _name_ends(node: Node, participants: pd.DataFrame) -> tuple[str, str, bool]:
+    """Return the levels that are 0 and 1 in ``within()`` or ``between()`` of an indicator."""
+    comparison = node["arguments"][0]
+    operand, level = comparison["arguments"][0], comparison["arguments"][1]["value"]
+    cells = evaluate_cells(operand, participants)
+    others = cells[encode_levels(cells, [str(level)]) < 0].unique()
+    ends = (str(others[0]) if len(others) == 1 else "the other levels"), str(level)
+    low, high = ends if comparison["call"] == "Eq" else ends[::-1]
+    return low, high, False
 
 
 def _select_ends(values: np.ndarray) -> tuple[float, float, bool]:
@@ -145,7 +160,11 @@ def _combine_parts(
     differences = [part for part in parts if isinstance(part, ContrastSpec)]
     first, *others = sorted(differences, key=lambda p: (not p.is_within, p.kind == "levels"))
     conditions = tuple(part for part in parts if isinstance(part, Condition))
-    slopes = [(float(p.low), float(p.high)) for p in differences if p.kind == "slope"]
+    slopes = [
+        (0.0, 1.0) if p.has_levels else (float(p.low), float(p.high))
+        for p in differences
+        if p.kind == "slope"
+    ]
     centres = [x for node in term.values() if "levels" not in node for x in node.get("centre", [0])]
     if not slopes:
         ends = np.array([0.0, 1.0])

@@ -18,6 +18,7 @@ from connectra.workflows.regression.variables import match_conditions, read_fact
 def compute_paired_effect_sizes(
     values: np.ndarray,
     sample: Sample,
+    persons: np.ndarray | None,
     comparisons: Family,
     families: Mapping[str, np.ndarray | None],
     invert_link: Callable[[np.ndarray], np.ndarray],
@@ -30,7 +31,8 @@ def compute_paired_effect_sizes(
     models = {
         row: model
         for row, (effect, contrast) in enumerate(zip(comparisons.effects, contrasts, strict=True))
-        if (model := _build_model(effect.spec.contrast, contrast, sample)) and model.is_estimable
+        if (model := _build_model(effect.spec.contrast, contrast, sample, persons))
+        and model.is_estimable
     }
 
     def compute_family(codes: np.ndarray | None) -> np.ndarray:
@@ -59,9 +61,11 @@ def compute_paired_effect_sizes(
     return {name: compute_family(codes) for name, codes in families.items()}
 
 
-def _build_model(spec: ContrastSpec, contrast: np.ndarray, sample: Sample) -> PairedModel | None:
+def _build_model(
+    spec: ContrastSpec, contrast: np.ndarray, sample: Sample, persons: np.ndarray | None
+) -> PairedModel | None:
     """Return the model of the scans in the levels that `spec` names, if it is within persons."""
-    persons, parts = sample.cohort.persons, (spec, *spec.by)
+    parts = spec, *spec.by
     within = [part for part in parts if part.is_within]
     if persons is None or not within:
         return None

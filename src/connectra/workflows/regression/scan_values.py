@@ -46,8 +46,9 @@ class ScanValues:
         correlations: np.ndarray,
         response: Response,
         results: Sequence[tuple[Family, ResponseTests]],
+        persons: np.ndarray | None,
     ) -> None:
-        self.correlations, self.sample = correlations, response.sample
+        self.correlations, self.sample, self.persons = correlations, response.sample, persons
         self.centred = self.sample.matrix - self.sample.matrix.mean(axis=0)
         self.solver = build_confound_solver(self.centred, len(self.centred))[1:]
         self.findings = [item for result in results for item in _iter_findings(response, *result)]
@@ -83,7 +84,7 @@ class ScanValues:
             is_retained = np.repeat(
                 [set(other) <= set(term) for other in design.spec], design.widths
             )
-            predictor, labels = _split_factors(self.sample, term)
+            predictor, labels = _split_factors(self.sample, term, self.persons)
             order = labels.sort_values(["facet", "group"], kind="stable").index
             findings = [
                 f
@@ -121,7 +122,7 @@ class ScanValues:
         cells = (
             *(name, finding.family, *finding.names, cohort.ids),
             *((predictor.astype(object), predictor.cat.codes) if has_levels else (None, predictor)),
-            *(values - fit + fit[is_included].mean(), cohort.persons),
+            *(values - fit + fit[is_included].mean(), self.persons),
         )
         return pd.DataFrame(dict(zip(_SCAN_COLUMNS, cells, strict=True)))[is_included]
 
@@ -145,14 +146,16 @@ def _iter_findings(response: Response, family: Family, tests: ResponseTests) -> 
         yield _Finding(p, magnitude, effect, spec.scan_key, names, indices)
 
 
-def _split_factors(sample: Sample, term: Term) -> tuple[pd.Series, pd.DataFrame]:
+def _split_factors(
+    sample: Sample, term: Term, persons: np.ndarray | None
+) -> tuple[pd.Series, pd.DataFrame]:
     """Return the factor of the x axis, and each scan's line (`group`) and panel (`facet`).
 
     The x axis has a factor that varies within persons if there is one, or else a numeric one.
     """
 
     def rank_factor(values: pd.Series) -> tuple[bool, bool]:
-        is_within = is_within_variable(pd.get_dummies(values.to_frame()), sample.cohort.persons)
+        is_within = is_within_variable(pd.get_dummies(values.to_frame()), persons)
         return not is_within, values.dtype == "category"
 
     predictor, *others = sorted((read_factor(sample, name) for name in term), key=rank_factor)

@@ -14,6 +14,7 @@ from connectra.workflows.regression.families import Family
 from connectra.workflows.regression.harmonization import harmonize_edges
 from connectra.workflows.regression.paired import compute_paired_effect_sizes
 from connectra.workflows.regression.sample import Sample
+from connectra.workflows.regression.structure import find_persons
 
 if TYPE_CHECKING:
     from connectra.workflows.regression.responses.correlation import Correlation
@@ -100,8 +101,9 @@ class Response(ABC):
             **options,
         )
         paired = {s.table: families[s.table] for s in self.families if "d_z" in s.columns}
+        persons = find_persons(self.sample, self.options)
         sizes = compute_paired_effect_sizes(
-            self.unharmonized, self.sample, comparisons, paired, self.invert_link
+            self.unharmonized, self.sample, persons, comparisons, paired, self.invert_link
         )
         for table, d_z in sizes.items():
             tests.families[table] = tests.families[table]._replace(d_z=d_z)
