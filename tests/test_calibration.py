@@ -62,7 +62,7 @@ def list_inferential_columns(result):
     return {c for c in columns if INFERENTIAL_NAME.search(c[1]) and c[1] not in DESCRIPTIVE_COLUMNS}
 
 
-@pytest.mark.parametrize("command", table.COMMANDS)
+@pytest.mark.parametrize("command", RUNS)  # the variants of regress add no columns
 def test_table_has_a_row_for_each_p_value_and_interval(command):
     rows = table.read_table(command).dropna()
     expected = set().union(*map(list_inferential_columns, RUNS[command]()))
@@ -70,7 +70,7 @@ def test_table_has_a_row_for_each_p_value_and_interval(command):
     assert expected - set(zip(rows["file"], rows["column"], strict=True)) == set()
 
 
-@pytest.mark.parametrize("command", table.COMMANDS)
+@pytest.mark.parametrize("command", sorted(p.stem for p in table.TABLE_DIRECTORY.glob("*.tsv")))
 def test_table_rows_are_within_their_limits(command):
     rows = table.read_table(command)
     assert rows[table.find_misses(rows)].to_dict("records") == []

@@ -13,6 +13,9 @@ from connectra._utils.random_streams import create_replicate_rng
 # Each function maps a `Dataset` and a seed to a dict of `Output` to outcome.
 COMMANDS = {
     "regress": "benchmarks.validity.calibration.regress:measure_outcomes",
+    "seed": "benchmarks.validity.calibration.regress:measure_seed_outcomes",
+    "partial": "benchmarks.validity.calibration.regress:measure_partial_outcomes",
+    "seed_partial": "benchmarks.validity.calibration.regress:measure_seed_partial_outcomes",
     "classify": "benchmarks.validity.calibration.prediction:measure_classification",
     "decode": "benchmarks.validity.calibration.prediction:measure_decoding",
 }
