@@ -121,7 +121,7 @@ def _iter_parts(
                 if is_person_indicator(node)
                 else _select_ends(column)
             )
-            yield ContrastSpec("slope", variable, *ends, is_within=is_within)
+            yield replace(ContrastSpec("slope", variable, *ends), is_within=is_within)
     elif node["coded_from"]:
         reference, *levels = node["levels"]
         is_within = is_within_variable(np.eye(len(levels) + 1)[values], persons)
