@@ -18,13 +18,13 @@ def main() -> None:
     )
     parser.add_argument("--summary", action="store_true", help="only summarise the stored rows")
     options = parser.parse_args()
-    if unknown := set(options.designs) - set(DESIGNS):
+    if unknown := set(options.designs) - set(table.get_designs(options.command)):
         parser.error(f"unknown designs: {', '.join(sorted(unknown))}")
     for command in [options.command] if options.command else table.COMMANDS:
         if options.summary:
             print(table.format_summary(command))
             continue
-        for design in options.designs or DESIGNS:
+        for design in options.designs or table.get_designs(command):
             if options.trial:
                 rows = table.measure_cells(command, design, range(options.trial), table.TRIAL_SEED)
             else:

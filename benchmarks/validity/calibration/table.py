@@ -18,7 +18,9 @@ COMMANDS = {
     "seed_partial": "benchmarks.validity.calibration.regress:measure_seed_partial_outcomes",
     "classify": "benchmarks.validity.calibration.prediction:measure_classification",
     "decode": "benchmarks.validity.calibration.prediction:measure_decoding",
+    "graph_measures": "benchmarks.validity.calibration.graphs:measure_outcomes",
 }
+OWN_DESIGNS = {"graph_measures": "benchmarks.validity.calibration.graphs:DESIGNS"}
 LEVEL, MAX_RATE, MIN_COVERAGE = 0.05, 0.075, 0.92
 SET_COUNT, RERUN_SET_COUNT = 400, 2000
 SEED, TRIAL_SEED = 20_000, 1  # tune methods on TRIAL_SEED only
@@ -48,13 +50,19 @@ class Bounds(NamedTuple):
     high: float
 
 
+def get_designs(command: str) -> dict:
+    """Return the function that draws a data set of each design of `command`."""
+    return resolve_name(OWN_DESIGNS[command]) if command in OWN_DESIGNS else DESIGNS
+
+
 @threadpool_limits.wrap(1)
 def measure_cells(command: str, design: str, indices: range, seed: int = SEED) -> pd.DataFrame:
     """Return the mean outcome of each output over the data sets with these `indices`."""
     measure_outcomes, outcomes = resolve_name(COMMANDS[command]), []
     for index in indices:
         rng = create_replicate_rng(seed, design, index)
-        outcomes.append(measure_outcomes(DESIGNS[design](rng), int(rng.integers(2**31))))
+        dataset = get_designs(command)[design](rng)
+        outcomes.append(measure_outcomes(dataset, int(rng.integers(2**31))))
     rows = []
     for output in dict.fromkeys(output for outcome in outcomes for output in outcome):
         values = pd.Series([outcome[output] for outcome in outcomes if output in outcome])
