@@ -59,127 +59,139 @@ def compute_efficiency(graphs: np.ndarray, subsets: np.ndarray) -> np.ndarray:
 
     `subsets` has shape (n_graphs, n_subsets, n_words). A pair without a path contributes 0.
     """
-    result, (node_count, word_count) = np.zeros(subsets.shape[:2]), graphs.shape[1:]
-    frontier, reached = np.zeros(word_count, np.uint64), np.zeros(word_count, np.uint64)
-    unvisited = np.zeros(node_count + 1, np.uint64)
+    result, buffers = np.zeros(subsets.shape[:2]), np.zeros((3, graphs.shape[2]), np.uint64)
     for index, graph in enumerate(graphs):
         for subset_index, subset in enumerate(subsets[index]):
-            size, total = 0, 0.0
-            for word_index in range(word_count):
-                word = subset[word_index]
-                while word:
-                    source = find_first_node(word, word_index)
-                    word &= word - _ONE
-                    size += 1
-                    total += _sum_inverse_distances(
-                        graph, subset, source, frontier, reached, unvisited
-                    )
-            result[index, subset_index] = total / max(size * (size - 1), 1)
+            result[index, subset_index] = _search_subgraph(graph, subset, buffers)
     return result
 
 
 @compile_helper
-def _sum_inverse_distances(
-    graph: np.ndarray,
-    subset: np.ndarray,
-    source: np.uint64,
-    frontier: np.ndarray,
-    reached: np.ndarray,
-    unvisited: np.ndarray,
-) -> float:
-    """Search `subset` from `source`. The last three arguments are buffers.
-
-    The search is bottom-up: each unvisited node is intersected with the frontier.
-    """
-    total, unvisited_count, distance = 0.0, 0, 1
-    for word_index in range(len(subset)):
-        frontier[word_index] = subset[word_index] & graph[source, word_index]
-        total += count_bits(frontier[word_index])
-        word = subset[word_index] & ~frontier[word_index]
-        while word:
-            unvisited[unvisited_count] = node = find_first_node(word, word_index)
-            unvisited_count += node != source
-            word &= word - _ONE
-    while unvisited_count:
-        distance, remaining_count = distance + 1, 0
-        for k in range(len(subset)):
-            reached[k] = 0
-        for position in range(unvisited_count):
-            node, overlap = unvisited[position], np.uint64(0)
-            for k in range(len(subset)):
-                overlap |= graph[node, k] & frontier[k]
-            reached[node // _WORD_BITS] |= np.uint64(overlap != 0) << (node % _WORD_BITS)
-            unvisited[np.uint64(remaining_count)] = node
-            remaining_count += overlap == 0
-        if remaining_count == unvisited_count:
-            break
-        total += (unvisited_count - remaining_count) / distance
-        unvisited_count = remaining_count
-        for k in range(len(subset)):
-            frontier[k] = reached[k]
-    return total
+def _search_subgraph(graph: np.ndarray, subset: np.ndarray, buffers: np.ndarray) -> float:
+    """Return the efficiency of the nodes in `subset`, by a breadth-first search from each."""
+    frontier, unvisited, missed = buffers[0], buffers[1], buffers[2]
+    size, total, word_count = 0, 0.0, len(subset)
+    for source_word in range(word_count):
+        sources = subset[source_word]
+        while sources:
+            source, found_count = find_first_node(sources, source_word), np.uint64(0)
+            sources &= sources - _ONE
+            size, distance, is_incomplete = size + 1, 1, True
+            for k in range(word_count):
+                frontier[k] = subset[k] & graph[source, k]
+                missed[k] = unvisited[k] = subset[k] & ~frontier[k]
+                found_count += count_bits(frontier[k])
+            missed[source_word] = unvisited[source_word] & ~(_ONE << source % _WORD_BITS)
+            unvisited[source_word] = missed[source_word]
+            total += found_count
+            while found_count and is_incomplete:
+                # One node of each word of the frontier reaches most of a dense subgraph.
+                for word_index in range(word_count):
+                    if frontier[word_index]:
+                        node = find_first_node(frontier[word_index], word_index)
+                        for k in range(word_count):
+                            missed[k] &= ~graph[node, k]
+                for word_index in range(word_count):  # The others look for a parent.
+                    word = remaining = missed[word_index]
+                    while word:
+                        node, overlap = find_first_node(word, word_index), np.uint64(0)
+                        word &= word - _ONE
+                        for k in range(word_count):
+                            overlap |= graph[node, k] & frontier[k]
+                        remaining ^= np.uint64(overlap != 0) << node % _WORD_BITS
+                    missed[word_index] = remaining
+                distance, found_count, is_incomplete = distance + 1, np.uint64(0), False
+                for k in range(word_count):
+                    frontier[k], unvisited[k] = unvisited[k] ^ missed[k], missed[k]
+                    found_count += count_bits(frontier[k])
+                    is_incomplete |= missed[k] != 0
+                total += found_count / distance
+    return total / max(size * (size - 1), 1)
 
 
 @compile_kernel
 def compute_betweenness(graphs: np.ndarray) -> np.ndarray:
     """Return the mean over pairs of other nodes of the fraction of shortest paths through a node.
 
-    This is the algorithm of Brandes (2001). A pair without a path contributes 0.
+    This is the algorithm of Brandes (2001). A pair without a path contributes 0. Most arcs lead
+    from distance 1 to distance 2, so those are summed by a product with the adjacency matrix.
     """
     result, (node_count, word_count) = np.zeros(graphs.shape[:2]), graphs.shape[1:]
-    bit_sets = np.zeros((3, word_count), np.uint64)
-    arcs = np.empty((node_count * node_count // 2 + 1, 2), np.uint32)
-    path_counts, sums = np.zeros(node_count), np.zeros(node_count)
-    reciprocals = np.zeros(node_count)
+    frontiers, unvisited = np.zeros((2, word_count), np.uint64), np.empty(node_count, np.uint64)
+    arcs = np.empty((node_count * node_count // 2, 2), np.uint32)
+    adjacency = np.empty((node_count, node_count), np.uint8)
+    path_counts, sums, weights = np.zeros(node_count), np.zeros(node_count), np.zeros(node_count)
     for index, graph in enumerate(graphs):
+        for node in range(node_count):
+            for k in range(node_count):
+                adjacency[node, k] = graph[node, k >> 6] >> np.uint64(k & 63) & _ONE
         for source in range(node_count):
-            arc_count = _count_paths(graph, source, bit_sets, arcs, path_counts)
+            arc_count = _count_paths(graph, source, frontiers, unvisited, arcs, path_counts)
             for node in range(node_count):
-                sums[node], reciprocals[node] = 0, 1 / max(path_counts[node], 1)
+                sums[node] = 0
+                weights[node] = 1 / path_counts[node] if path_counts[node] > 0 else 0
             for position in range(arc_count - 1, -1, -1):
                 parent, child = arcs[np.uint64(position), 0], arcs[np.uint64(position), 1]
-                sums[parent] += reciprocals[child] + sums[child]
+                sums[parent] += weights[child] + sums[child]
             for node in range(node_count):
-                dependency = path_counts[node] * sums[node]
-                result[index, node] += dependency / max((node_count - 1) * (node_count - 2), 1)
+                result[index, node] += path_counts[node] * sums[node]
+                weights[node] += sums[node]
+            for node in range(node_count):
+                if adjacency[source, node]:
+                    dependency = 0.0
+                    for k in range(node_count):
+                        dependency += np.int32(adjacency[node, k]) * weights[k]
+                    result[index, node] += dependency
+        for node in range(node_count):
+            result[index, node] /= max((node_count - 1) * (node_count - 2), 1)
     return result
 
 
 @compile_helper
 def _count_paths(
-    graph: np.ndarray, source: int, bit_sets: np.ndarray, arcs: np.ndarray, path_counts: np.ndarray
+    graph: np.ndarray,
+    source: int,
+    frontiers: np.ndarray,
+    unvisited: np.ndarray,
+    arcs: np.ndarray,
+    path_counts: np.ndarray,
 ) -> int:
-    """Fill `path_counts` with the numbers of shortest paths from `source`; return the arc count.
+    """Count the shortest paths from `source` to the nodes beyond its neighbours; others get 0.
 
-    `arcs` receives the (parent, child) edges of those paths by distance, except those of `source`.
+    `arcs` receives their (parent, child) edges from distance 2 on, in order of distance, and their
+    number is returned. `frontiers` and `unvisited` are buffers.
     """
-    frontier, reached, visited = bit_sets[0], bit_sets[1], bit_sets[2]
+    word_count, unvisited_count, arc_count = graph.shape[1], 0, np.uint64(0)
+    for k in range(word_count):
+        frontiers[0, k] = 0
     for node in range(len(graph)):
-        path_counts[node] = (graph[source, node >> 6] >> np.uint64(node & 63)) & _ONE
-    for k in range(len(frontier)):
-        frontier[k] = visited[k] = graph[source, k]
-    visited[source >> 6] |= _ONE << np.uint64(source & 63)
-    arc_count, level_start = np.uint64(0), -1
-    while level_start < np.int64(arc_count):
-        level_start = np.int64(arc_count)
-        for child_word in range(len(frontier)):
-            children = np.uint64(0)
-            for parent_word in range(len(frontier)):
-                parents = frontier[parent_word]
+        shared_count, bit = np.uint64(0), np.uint64(node & 63)
+        for k in range(word_count):
+            shared_count += count_bits(graph[source, k] & graph[node, k])
+        is_distant = (graph[source, node >> 6] >> bit & _ONE == 0) & (node != source)
+        path_counts[node] = np.int64(shared_count) * is_distant
+        frontiers[0, node >> 6] |= np.uint64(is_distant & (shared_count != 0)) << bit
+        unvisited[unvisited_count] = node
+        unvisited_count += is_distant & (shared_count == 0)
+    while True:
+        remaining_count = 0
+        for k in range(word_count):
+            frontiers[1, k] = 0
+        for position in range(unvisited_count):
+            child, path_count = unvisited[position], 0.0
+            for k in range(word_count):
+                parents = graph[child, k] & frontiers[0, k]
                 while parents:
-                    parent = find_first_node(parents, parent_word)
+                    parent = find_first_node(parents, k)
                     parents &= parents - _ONE
-                    found = graph[parent, child_word] & ~visited[child_word]
-                    children |= found
-                    path_count = path_counts[parent]
-                    while found:
-                        child = find_first_node(found, child_word)
-                        found &= found - _ONE
-                        path_counts[child] += path_count
-                        arcs[arc_count, 0], arcs[arc_count, 1] = parent, child
-                        arc_count += _ONE
-            reached[child_word] = children
-        for k in range(len(frontier)):
-            frontier[k] = reached[k]
-            visited[k] |= reached[k]
-    return np.int64(arc_count)
+                    path_count += path_counts[parent]
+                    arcs[arc_count, 0], arcs[arc_count, 1] = parent, child
+                    arc_count += _ONE
+            path_counts[child], unvisited[remaining_count] = path_count, child
+            frontiers[1, child // _WORD_BITS] |= np.uint64(path_count > 0) << child % _WORD_BITS
+            remaining_count += path_count == 0
+        if remaining_count == unvisited_count:
+            return np.int64(arc_count)
+        unvisited_count = remaining_count
+        for k in range(word_count):
+            frontiers[0, k] = frontiers[1, k]
