@@ -43,6 +43,7 @@ nav:
       - regression.md
       - hypotheses.md
       - repeated_measures.md
+      - graph_measures.md
       - interpretation.md
       - significance.md
       - simulation.md

@@ -20,7 +20,7 @@ from connectra.connectome.fisher import build_symmetric_matrix, extract_lower_tr
 from connectra.graphs.measures import compute_graph_measures
 from connectra.graphs.settings import DEFAULT_DENSITIES, MEASURES
 
-SCAN_COUNT, PEER_SCAN_COUNT, NETWORK_COUNT, VOLUME_COUNT = 16, 2, 7, 150
+SCAN_COUNT, PEER_SCAN_COUNT, NETWORK_COUNT, VOLUME_COUNT = 4, 1, 7, 150
 
 
 def simulate_edges(networks: np.ndarray) -> np.ndarray:

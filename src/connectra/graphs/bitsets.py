@@ -54,15 +54,49 @@ def compute_clustering(graphs: np.ndarray) -> np.ndarray:
 
 
 @compile_kernel
-def compute_efficiency(graphs: np.ndarray, subsets: np.ndarray) -> np.ndarray:
-    """Return the mean of 1 / distance in the subgraph of each of a graph's node `subsets`.
+def compute_global_efficiency(graphs: np.ndarray) -> np.ndarray:
+    """Return the mean of 1 / distance over the pairs of nodes; 0 for a pair without a path.
 
-    `subsets` has shape (n_graphs, n_subsets, n_words). A pair without a path contributes 0.
+    All searches advance together: a node's ball of radius d + 1 joins its neighbours' of radius d.
     """
-    result, buffers = np.zeros(subsets.shape[:2]), np.zeros((3, graphs.shape[2]), np.uint64)
+    result, (node_count, word_count) = np.zeros(len(graphs)), graphs.shape[1:]
+    balls = np.zeros((2, node_count, word_count), np.uint64)
+    sizes, is_growing = np.zeros(node_count, np.int64), np.zeros(node_count, np.bool_)
     for index, graph in enumerate(graphs):
-        for subset_index, subset in enumerate(subsets[index]):
-            result[index, subset_index] = _search_subgraph(graph, subset, buffers)
+        for node in range(node_count):
+            sizes[node], is_growing[node] = 1, True
+            for k in range(word_count):
+                balls[0, node, k] = np.uint64(k == node >> 6) << np.uint64(node & 63)
+        distance, found_count = 0, 1
+        while found_count:
+            inner, outer = balls[distance & 1], balls[~distance & 1]
+            distance, found_count = distance + 1, 0
+            for node in range(node_count):
+                for k in range(word_count):
+                    outer[node, k] = inner[node, k] | graph[node, k]
+                for word_index in range(word_count if distance > 1 and is_growing[node] else 0):
+                    word = graph[node, word_index]
+                    while word:
+                        neighbor = find_first_node(word, word_index)
+                        word &= word - _ONE
+                        for k in range(word_count):
+                            outer[node, k] |= inner[neighbor, k]
+                size = 0
+                for k in range(word_count):
+                    size += np.int64(count_bits(outer[node, k]))
+                found_count += size - sizes[node]
+                sizes[node], is_growing[node] = size, sizes[node] < size < node_count
+            result[index] += found_count / distance / (node_count * (node_count - 1))
+    return result
+
+
+@compile_kernel
+def compute_local_efficiency(graphs: np.ndarray) -> np.ndarray:
+    """Return the efficiency of the subgraph of each node's neighbours."""
+    result, buffers = np.zeros(graphs.shape[:2]), np.zeros((3, graphs.shape[2]), np.uint64)
+    for index, graph in enumerate(graphs):
+        for node in range(len(graph)):
+            result[index, node] = _search_subgraph(graph, graph[node], buffers)
     return result
 
 

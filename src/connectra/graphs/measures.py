@@ -47,11 +47,6 @@ def _count_network_neighbors(graphs: np.ndarray, networks: np.ndarray) -> np.nda
     return np.array([_count_neighbors(graphs & mask) for mask in masks])
 
 
-def _compute_global_efficiency(graphs: np.ndarray) -> np.ndarray:
-    all_nodes = bitsets.pack_bits(np.ones((len(graphs), 1, graphs.shape[1]), bool))
-    return bitsets.compute_efficiency(graphs, all_nodes)
-
-
 def _compute_participation(graphs: np.ndarray, networks: np.ndarray) -> np.ndarray:
     counts = _count_network_neighbors(graphs, networks)
     squared_degrees = counts.sum(axis=0) ** 2
@@ -69,8 +64,8 @@ def _compute_segregation(graphs: np.ndarray, networks: np.ndarray) -> np.ndarray
 
 # Each maps graphs and the regions' network indices to one value per graph or per node.
 _FUNCTIONS: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
-    "global_efficiency": lambda graphs, _: _compute_global_efficiency(graphs),
-    "local_efficiency": lambda graphs, _: bitsets.compute_efficiency(graphs, graphs),
+    "global_efficiency": lambda graphs, _: bitsets.compute_global_efficiency(graphs),
+    "local_efficiency": lambda graphs, _: bitsets.compute_local_efficiency(graphs),
     "clustering": lambda graphs, _: bitsets.compute_clustering(graphs),
     "modularity": lambda graphs, _: compute_modularity(graphs),
     "segregation": _compute_segregation,

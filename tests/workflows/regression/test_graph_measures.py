@@ -127,7 +127,7 @@ def test_saved_result_is_reported(result, tmp_path):
     pd.testing.assert_frame_equal(loaded.scan_measures, result.scan_measures)
     assert "higher modularity (p = 0.005)" in " ".join(loaded.summary())
     methods = write_methods(loaded)
-    assert "6 global measures, and separately 50 regional values" in methods
+    assert "6 global measures, and separately across 50 regional values" in methods
     assert any(reference.startswith("Chan MY") for reference in find_references(methods))
     *_, figure, overall, _ = build_graph_section(loaded)
     assert (len(figure.panels), len(overall.rows)) == (2, 6)

@@ -7,12 +7,12 @@ from matplotlib.lines import Line2D
 from connectra.reporting.effects import Effect
 from connectra.reporting.plotting.panel import Panel
 from connectra.reporting.plotting.style import BLUE, GREY, REFERENCE_LINE, shorten_label
-from connectra.reporting.sections.blocks import Figure
+from connectra.reporting.sections.blocks import Figure, select_largest
 from connectra.reporting.text.formatting import SIGNIFICANCE_LEVEL, slugify_name
 from connectra.reporting.text.graph_measures import format_measure, split_levels
 
 MAX_REGIONAL_ROWS = 8
-_ROW_HEIGHT = 19  # points
+_ROW_HEIGHT = 22  # points
 # The prefix of each model's columns, and its label, colour and vertical offset.
 _MODELS = (("", "Given mean connectivity", BLUE, -0.17), ("unadjusted_", "Unadjusted", GREY, 0.17))
 
@@ -25,16 +25,18 @@ def plot_graph_measures(tests: dict[Effect, pd.DataFrame]) -> Figure:
     panels = []
     for index, (effect, rows) in enumerate(tests.items()):
         overall, regional = split_levels(rows[rows["sd"] > 0])
-        strongest = regional.loc[regional["t"].abs().nlargest(MAX_REGIONAL_ROWS).index]
-        for level, shown in (("Global", overall), ("Regional", strongest)):
+        if len(regional) > MAX_REGIONAL_ROWS:
+            p = regional[["p_fwer", "unadjusted_p_fwer"]].min(axis=1)
+            regional = select_largest(regional[p <= SIGNIFICANCE_LEVEL], "t", MAX_REGIONAL_ROWS)
+        for level, shown in (("Global", overall), ("Regional", regional)):
             if len(shown):
                 name = slugify_name(f"{index + 1}-{level}-{effect.name}")
                 panels.append(_plot_intervals(name, f"{level}: {effect.name}", shown))
     caption = (
         "Differences with 95% confidence intervals, in standard deviations (SD) of the measure "
         "over all scans. A filled point is significant after correction; the intervals are not "
-        f"corrected. A regional panel has at most {MAX_REGIONAL_ROWS} values, those with the "
-        "largest |t| given mean connectivity, and that selection overstates their differences."
+        f"corrected. Of more than {MAX_REGIONAL_ROWS} regional values, only the strongest that are "
+        "significant in either model are drawn, and that selection overstates their differences."
     )
     return Figure("graph-measures", "Differences in graph measures", caption, panels)
 

@@ -10,8 +10,9 @@ from connectra.reporting.text.graph_measures import format_densities, format_mea
 from connectra.results.schema.families import GRAPH_MEASURES
 from connectra.results.schema.regression import RegressionData
 
+MAX_SEPARATE_TABLES = 3
 ADJUSTMENT_PARAGRAPH = (
-    "Weaker correlations alone make a graph of fixed density more random, so each measure is "
+    "Weaker correlations alone change a graph of fixed density, so each measure is "
     "tested given the scan's mean connectivity, and again without it (unadjusted). The adjustment "
     "also removes any real difference that accompanies the mean, and it cannot remove a large "
     "difference in noise between groups."
@@ -48,14 +49,13 @@ def build_graph_section(result: RegressionData) -> list[Block]:
     figure = plot_graph_measures({effect: data[data["term"] == effect.key] for effect in drawn})
     section += [figure] if figure.panels else []
     overall, regional = split_levels(data)
-    if len(overall):
-        section.append(_build_table("Global measures", overall, effects, "global measure"))
+    section += _build_tables("Global measures", overall, "global measure")
     if len(regional) and result.options.flips:
         p = regional[["p_fwer", "unadjusted_p_fwer"]].min(axis=1)
         found = regional[p <= SIGNIFICANCE_LEVEL].sort_values("p_fwer", kind="stable")
-        title = "Regional measures that are significant in either model"
-        table = _build_table(title, found, effects, "regional measure, tested region")
-        section.append(table if len(found) else "No regional measure is significant.")
+        title = "Regional measures significant in either model"
+        tables = _build_tables(title, found, "regional measure, tested region")
+        section += tables or ["No regional measure is significant."]
     return section
 
 
@@ -72,7 +72,14 @@ def _label_rows(result: RegressionData, effects: list[Effect]) -> pd.DataFrame:
     return labels.merge(tests).merge(moments, how="left", on=keys)
 
 
-def _build_table(title: str, data: pd.DataFrame, effects: list[Effect], scope: str) -> Table:
+def _build_tables(title: str, data: pd.DataFrame, scope: str) -> list[Block]:
+    """Return one table per effect, if they are few: on a phone, their column displaces others."""
+    if data["effect"].nunique() > MAX_SEPARATE_TABLES:
+        return [_build_table(title, data, scope)]
+    return [_build_table(title, rows, scope) for _, rows in data.groupby("effect", sort=False)]
+
+
+def _build_table(title: str, data: pd.DataFrame, scope: str) -> Table:
     data = data.assign(
         measure=[format_measure(name).capitalize() for name in data["measure"]],
         significance=label_significance(data["p_fwer"]),
@@ -90,13 +97,13 @@ def _build_table(title: str, data: pd.DataFrame, effects: list[Effect], scope: s
                f"Corrected for every {scope} and effect. Pairwise comparisons are corrected "
                "separately from the terms."),
         Column("unadjusted_estimate", "Unadjusted difference", "+z.4f"),
-        Column("unadjusted_p_fwer", "Unadjusted p", format_p_value,
-               "Without mean connectivity in the model, and with the same correction."),
+        Column("unadjusted_p_fwer", "Its corrected p", format_p_value,
+               "Of the unadjusted difference, whose model omits mean connectivity."),
         Column("mean", "Mean of all scans", "z.3f"),
         Column("contrast", "Contrast", missing=""),
     ]  # fmt: skip
-    if len(effects) == 1:  # on a phone, its column would displace the others
-        title, columns = f"{title}: {effects[0].name}", columns[1:]
+    if data["effect"].nunique() == 1:
+        title, columns = f"{title}: {data['effect'].iloc[0]}", columns[1:]
     note = (
         "A difference is in the measure's own units and adjusted for the other terms. Its 95% "
         "confidence interval (CI) is not corrected for multiplicity."

@@ -45,8 +45,9 @@ def summarize_graph_measures(result: RegressionData) -> Iterator[str]:
     """Describe the significant measures of the tested terms, and those that adjustment removes."""
     if not result.options.graph_measures or not result.options.flips:
         return
-    table, sentences = result.graph_measures, []
-    for effect in list_effects(result):
+    effects, table, sentences = list_effects(result), result.graph_measures, []
+    table = table[table["term"].isin([effect.key for effect in effects])]
+    for effect in effects:
         rows = table[table["term"] == effect.key]
         if found := _format_findings(rows, "p_fwer", effect):
             caveat = "; its omnibus test is not significant, so this needs confirmation"
@@ -59,7 +60,12 @@ def summarize_graph_measures(result: RegressionData) -> Iterator[str]:
         yield f"Graph measures are significant for {format_count(omitted_count, 'other effect')}."
     if not sentences:
         yield "No graph measure is significant given mean connectivity."
-    for effect in list_effects(result)[:MAX_DESCRIBED_EFFECTS]:
+    elif (p := split_levels(table)[0]["p_fwer"].min()) > SIGNIFICANCE_LEVEL:
+        yield (
+            "No global graph measure is significant given mean connectivity (the smallest "
+            f"corrected p is {format_p_value(p)})."
+        )
+    for effect in effects[:MAX_DESCRIBED_EFFECTS]:
         rows = table[(table["term"] == effect.key) & (table["p_fwer"] > SIGNIFICANCE_LEVEL)]
         if found := _format_findings(rows, "unadjusted_p_fwer", effect):
             yield (
@@ -71,14 +77,24 @@ def summarize_graph_measures(result: RegressionData) -> Iterator[str]:
 def _format_findings(rows: pd.DataFrame, p_column: str, effect: Effect) -> str:
     """Format the significant `rows` as 'lower modularity (p = 0.01) and degree in 3 regions'."""
     overall, regional = split_levels(select_significant(rows, p_column))
-    parts = []
-    for row in overall.to_dict("records"):
-        direction = "higher " if row[p_column.replace("p_fwer", "estimate")] > 0 else "lower "
-        name = f"{'' if effect.kind == 'curve' else direction}{format_measure(row['measure'])}"
-        parts.append(f"{name} (p = {format_p_value(row[p_column])})")
-    for measure, regions in regional.groupby("measure", sort=False)["region"]:
-        location = f"{len(regions)} regions" if len(regions) > 1 else f"region {regions.iloc[0]}"
-        parts.append(f"{format_measure(str(measure))} in {location}")
+
+    def name_measure(group: pd.DataFrame) -> str:
+        is_positive = group[p_column.replace("p_fwer", "estimate")] > 0
+        has_direction = (
+            effect.kind != "curve" and ":" not in effect.term and is_positive.nunique() == 1
+        )
+        direction = "higher " if is_positive.all() else "lower "
+        return (direction if has_direction else "") + format_measure(group["measure"].iloc[0])
+
+    parts = [
+        f"{name_measure(group)} (p = {format_p_value(group[p_column].item())})"
+        for _, group in overall.groupby("measure", sort=False)
+    ]
+    for _, group in regional.groupby("measure", sort=False):
+        p = format_p_value(group[p_column].iloc[0])
+        single = f"region {group['region'].iloc[0]} (p = {p})"
+        location = f"{len(group)} regions" if len(group) > 1 else single
+        parts.append(f"{name_measure(group)} in {location}")
     return format_list(parts, None)
 
 
@@ -115,6 +131,6 @@ def describe_graph_methods(result: RegressionData) -> Iterator[str]:
     ]
     if result.options.flips:
         yield (
-            f"The family-wise error rate was held at {SIGNIFICANCE_LEVEL} across all tested "
-            f"effects and {', and separately '.join(scopes)}."
+            f"The family-wise error rate was held at {SIGNIFICANCE_LEVEL} across "
+            f"{', and separately across '.join(scopes)}, jointly for all tested effects."
         )
