@@ -34,7 +34,7 @@ from connectra.graphs.settings import (
 )
 from connectra.options import RegressionOptions
 from connectra.workflows.regression.analysis import RegressionRun
-from connectra.workflows.regression.families import build_pairwise_family, build_term_family
+from connectra.workflows.regression.families import build_term_family
 from connectra.workflows.regression.harmonization import select_harmonized_sample
 from connectra.workflows.regression.responses import graph_measures
 from connectra.workflows.regression.responses.graph_measures import UNADJUSTED, GraphMeasures
@@ -117,7 +117,7 @@ def draw_from_population(
     return GraphDataset(Dataset(cohort, test="label"), lambda *_: values, truth)
 
 
-_SHARED_DESIGNS = ("independent", "pairwise", "twins_sites_visits")
+_SHARED_DESIGNS = ("independent", "twins_sites_visits")
 DESIGNS = {name: partial(draw_shared_design, name=name) for name in _SHARED_DESIGNS} | {
     "harmonized_sites": partial(draw_sites, harmonize="site"),
     "small_group": partial(draw_from_population, count=10, total=60),
@@ -132,12 +132,12 @@ def prepare_run(dataset: Dataset, seed: int) -> RegressionRun:
     site, table = dataset.harmonize, dataset.cohort.participants
     sample = select_harmonized_sample(*arguments, site) if site else select_sample(*arguments)
     families = [build_term_family(sample.design, table)]
-    if dataset.pairwise:
-        families.append(build_pairwise_family(sample.design, dataset.pairwise))
-    groups = pd.factorize(table[dataset.groups])[0] if dataset.groups else None
+    columns = dataset.groups.split(",") if dataset.groups else []
+    levels = {name: pd.factorize(table[name])[0] for name in columns}
+    groups = levels[columns[0]] if columns else None
     options = {"test": dataset.test, "harmonize": site, "flips": FLIP_COUNT, "seed": seed}
     options = RegressionOptions(**options, **resolve_graph_options("all", None))
-    return RegressionRun(sample, families, groups, options, None, Runner(1))
+    return RegressionRun(sample, families, groups, options, None, Runner(1), levels)
 
 
 def measure_outcomes(drawn: GraphDataset, seed: int) -> Outcomes:
@@ -153,8 +153,7 @@ def measure_outcomes(drawn: GraphDataset, seed: int) -> Outcomes:
             truth = drawn.truth[model] if drawn.truth else 0
             is_covered = (tests.ci_low <= truth) & (truth <= tests.ci_high)
             for level, columns in (("global", is_global), ("regional", ~is_global)):
-                variant = f"pairwise {level}" if family.is_pairwise else level
-                output = partial(Output, "graph_measures.tsv", variant=variant)
+                output = partial(Output, "graph_measures.tsv", variant=level)
                 outcomes[output(f"{PREFIXES[model]}ci_low")] = is_covered[rows & columns].mean()
                 if drawn.truth is None:
                     is_rejected = (tests.p_fwer[rows & columns] <= LEVEL).any()
