@@ -34,6 +34,11 @@ RUNS = {
             build_cohort(), "label", cluster="nbs", permutations=0, bootstraps=0, flips=19, jobs=1
         )
     ],
+    "graph_measures": lambda: [
+        regress(
+            build_cohort(), "label", graph_measures="all", permutations=0, bootstraps=0, flips=19
+        )
+    ],
     "classify": lambda: (
         run_with_prediction(classify, "label", "b") + run_with_prediction(classify, "grade")
     ),
@@ -64,7 +69,8 @@ def list_inferential_columns(result):
 
 @pytest.mark.parametrize("command", RUNS)  # the variants of regress add no columns
 def test_table_has_a_row_for_each_p_value_and_interval(command):
-    rows = table.read_table(command).dropna()
+    shared = ["regress"] if command == "graph_measures" else []  # which has its other tables
+    rows = pd.concat(map(table.read_table, [command, *shared])).dropna()
     expected = set().union(*map(list_inferential_columns, RUNS[command]()))
     assert expected
     assert expected - set(zip(rows["file"], rows["column"], strict=True)) == set()

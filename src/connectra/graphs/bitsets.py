@@ -22,16 +22,25 @@ def pack_bits(mask: np.ndarray) -> np.ndarray:
     return np.pad(packed, padding).view("<u8")
 
 
-@intrinsic
-def count_bits(_: Any, word: Any) -> Any:
-    """Return the population count of a uint64 `word`. Numba has no `np.bitwise_count`."""
+def _define_population_count(_: Any, word: Any) -> Any:
     return types.uint64(types.uint64), lambda _, builder, __, words: builder.ctpop(words[0])
+
+
+count_bits: Any = intrinsic(_define_population_count)  # Numba has no `np.bitwise_count`
 
 
 @compile_helper
 def find_first_node(word: np.uint64, word_index: int) -> np.uint64:
     """Return the node of the lowest set bit of `word`."""
     return np.uint64(word_index) * _WORD_BITS + count_bits(~word & (word - _ONE))
+
+
+@compile_helper
+def _count_members(bit_sets: np.ndarray, row: int) -> np.int64:
+    count = np.int64(0)
+    for k in range(bit_sets.shape[1]):
+        count += np.int64(count_bits(bit_sets[row, k]))
+    return count
 
 
 @compile_kernel
@@ -63,8 +72,10 @@ def compute_global_efficiency(graphs: np.ndarray) -> np.ndarray:
     balls = np.zeros((2, node_count, word_count), np.uint64)
     sizes, is_growing = np.zeros(node_count, np.int64), np.zeros(node_count, np.bool_)
     for index, graph in enumerate(graphs):
+        max_size = 0  # the number of nodes that have an edge
         for node in range(node_count):
             sizes[node], is_growing[node] = 1, True
+            max_size += _count_members(graph, node) > 0
             for k in range(word_count):
                 balls[0, node, k] = np.uint64(k == node >> 6) << np.uint64(node & 63)
         distance, found_count = 0, 1
@@ -81,11 +92,11 @@ def compute_global_efficiency(graphs: np.ndarray) -> np.ndarray:
                         word &= word - _ONE
                         for k in range(word_count):
                             outer[node, k] |= inner[neighbor, k]
-                size = 0
-                for k in range(word_count):
-                    size += np.int64(count_bits(outer[node, k]))
+                    if _count_members(outer, node) == max_size:
+                        break
+                size = _count_members(outer, node)
                 found_count += size - sizes[node]
-                sizes[node], is_growing[node] = size, sizes[node] < size < node_count
+                sizes[node], is_growing[node] = size, sizes[node] < size < max_size
             result[index] += found_count / distance / (node_count * (node_count - 1))
     return result
 
@@ -189,7 +200,7 @@ def _count_paths(
     unvisited: np.ndarray,
     arcs: np.ndarray,
     path_counts: np.ndarray,
-) -> int:
+) -> np.int64:
     """Count the shortest paths from `source` to the nodes beyond its neighbours; others get 0.
 
     `arcs` receives their (parent, child) edges from distance 2 on, in order of distance, and their
