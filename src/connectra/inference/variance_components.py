@@ -30,16 +30,18 @@ def fit_covariance_roots(
     indices = np.arange(z.shape[1])
     is_free = np.tri(len(indices), dtype=bool) & (indices < np.c_[widths])[:, :, None]
     roots = is_free * np.diag(np.where(indices, _INITIAL_SLOPE_SD, 1))
-    # A normal prior on the roots identifies slopes that two scans per group do not. With few
-    # responses it is stronger, or the slopes would fit their noise and the intervals undercover.
-    slope_precision = max(1, _MIN_UNSHRUNK_RESPONSE_COUNT / residuals.shape[1])
-    precisions = np.where(np.nonzero(is_free)[1], slope_precision, 1)
+    # A standard normal prior on the roots identifies slopes that two scans per group do not. Few
+    # responses would fit their own noise, which makes tests anticonservative, so a second prior
+    # then shrinks the roots towards a fixed model: intercepts with D = 1, and no slopes.
+    is_intercept = np.nonzero(is_free)[1] == 0
+    ratio = max(1, _MIN_UNSHRUNK_RESPONSE_COUNT / residuals.shape[1])
+    precisions = np.where(is_intercept, ratio, ratio**2) - 1
 
     def compute_objective(parameters: np.ndarray) -> tuple[float, np.ndarray]:
-        roots[is_free] = parameters
+        roots[is_free], deviations = parameters, parameters - is_intercept
         deviance, gradients = likelihood.compute_deviance(roots)
-        gradient = 2 * (gradients @ roots)[is_free] + 2 * precisions * parameters
-        penalty = precisions @ parameters**2
+        gradient = 2 * ((gradients @ roots)[is_free] + parameters + precisions * deviations)
+        penalty = parameters @ parameters + precisions @ deviations**2
         return (deviance + penalty) / residuals.size, gradient / residuals.size
 
     options = {"maxiter": _MAX_ITERATIONS, "ftol": _DEVIANCE_TOLERANCE / residuals.size}
