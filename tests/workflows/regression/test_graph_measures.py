@@ -137,3 +137,12 @@ def test_density_without_edges_is_rejected_before_the_analysis(cohort, monkeypat
     monkeypatch.delattr(RegressionRun, "compute_result")
     with pytest.raises(InputError, match="none of the 45 edges"):
         regress(cohort, "arm", graph_measures="all", densities=[0.01, 0.2], **OPTIONS)
+
+
+def test_repeated_scans_of_a_person_are_numbered(cohort):
+    table = pd.DataFrame({"participant_id": [f"sub-{k // 2}" for k in INDICES]})
+    table["session"] = ["pre", "post"] * 24
+    options = OPTIONS | {"groups": None, "graph_measures": "modularity"}
+    result = regress(Cohort(list(cohort.series), participants=table), "session", **options)
+    assert result.findings.groups == 24
+    assert result.scan_measures.query("participant_id == 'sub-1'")["scan"].tolist() == [3, 4]

@@ -135,6 +135,7 @@ class GraphMeasures(Response):
                 "participant_id": pd.Categorical(self.cohort.ids).repeat(label_count),
                 **{name: pd.Categorical(list(x))[indices] for name, x in self.labels.items()},
                 "value": self.scan_values.ravel(),
+                "scan": np.arange(1, scan_count + 1, dtype=np.int32).repeat(label_count),
                 "mean_connectivity": self.mean_connectivity.repeat(label_count),
             },
             copy=False,
