@@ -46,14 +46,17 @@ RUNS = {
 }
 
 
-def iter_field_paths(info, prefix=""):
+def iter_field_paths(info, prefix="", ancestors=()):
     """Yield the dotted path of each field of a msgspec type, including those in collections."""
+    if any(info is ancestor for ancestor in ancestors):  # a recursive type
+        return
+    ancestors = (*ancestors, info)
     for field in getattr(info, "fields", ()):
         yield prefix + field.name
-        yield from iter_field_paths(field.type, f"{prefix}{field.name}.")
+        yield from iter_field_paths(field.type, f"{prefix}{field.name}.", ancestors)
     members = (getattr(info, name, None) for name in ("item_type", "value_type"))
     for member in (*filter(None, members), *getattr(info, "types", ())):
-        yield from iter_field_paths(member, prefix)
+        yield from iter_field_paths(member, prefix, ancestors)
 
 
 def list_inferential_columns(result):
