@@ -87,6 +87,11 @@ def test_modules_are_found_and_an_isolated_region_is_not(cohort, options):
     assert not isolated[["estimate", "t"]].any(axis=None)
 
 
+def test_summary_names_the_measures_of_a_pairwise_comparison(cohort):
+    result = regress(cohort, "arm", graph_measures="modularity", pairwise="arm", **OPTIONS)
+    assert " ".join(result.summary()).count("is associated with higher modularity") == 2
+
+
 def test_global_measures_are_not_corrected_for_regional_ones(cohort):
     alone, together = (
         regress(cohort, "site", graph_measures=names, **OPTIONS).graph_measures

@@ -106,6 +106,20 @@ def test_condition_without_a_match_is_rejected(cohort, condition):
         regress(cohort, "arm", seed_regions=condition, **FAST)
 
 
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"seed_regions": "B"}, r"such as region in \['A', 'H'\]"),
+        ({"seed_regions": ["B"]}, "must be a condition"),
+        ({"seed_regions": "region == 'C'"}, "names C, which was excluded: does not meet"),
+        ({"pairwise": ["arm", "dose"]}, "must be text"),
+    ],
+)
+def test_invalid_option_error_names_its_cause(cohort, options, message):
+    with pytest.raises(InputError, match=message):
+        regress(cohort.filter_regions("region != 'C'"), "arm", **FAST | options)
+
+
 def test_seed_result_loads_and_its_model_refuses_to_predict(
     seeded, tmp_path, skip_figure_rendering
 ):

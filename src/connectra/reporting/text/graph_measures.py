@@ -42,11 +42,11 @@ def split_levels(rows: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
 
 
 def summarize_graph_measures(result: RegressionData) -> Iterator[str]:
-    """Describe the significant measures of the tested terms, and those that adjustment removes."""
+    """Describe the significant measures of every effect, and those that adjustment removes."""
     if not result.options.graph_measures or not result.options.flips:
         return
-    effects, table, sentences = list_effects(result), result.graph_measures, []
-    table = table[table["term"].isin([effect.key for effect in effects])]
+    effects = [*list_effects(result), *list_effects(result, pairwise=True)]
+    table, sentences = result.graph_measures, []
     for effect in effects:
         rows = table[table["term"] == effect.key]
         if found := _format_findings(rows, "p_fwer", effect):

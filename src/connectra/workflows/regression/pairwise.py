@@ -69,6 +69,8 @@ def build_pairwise_family(
 
 def _find_factors(design: Design, pairwise: str) -> dict[str, Node]:
     """Return the factors that `pairwise` names, whose interaction must be a tested term."""
+    if not isinstance(pairwise, str):
+        raise InputError('`pairwise` must be text, such as "session | arm".', "pairwise")
     tested = design.spec[: len(design.terms)]
     factors = {n: node for term in tested[::-1] for n, node in term.items() if "levels" in node}
 

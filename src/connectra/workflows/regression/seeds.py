@@ -4,7 +4,7 @@ import numpy as np
 
 from connectra.connectome.edge_set import EdgeSet
 from connectra.data.cohort import Cohort
-from connectra.design.expressions import evaluate_condition
+from connectra.data.filters import match_regions
 from connectra.exceptions import InputError
 
 
@@ -12,11 +12,12 @@ def select_tested_edges(cohort: Cohort, condition: str | None) -> EdgeSet:
     """Return the edges of the regions whose rows of the atlas meet `condition`; by default all."""
     if condition is None:
         return EdgeSet(len(cohort.regions))
-    seeds = np.flatnonzero(evaluate_condition(condition, cohort.atlas, "seed_regions"))
-    if not len(seeds):
-        raise InputError(
-            f'`seed_regions` is "{condition}", which matches none of the {len(cohort.regions):,} '
-            f"analysed regions. Their names start with {', '.join(cohort.regions[:3])}.",
-            "seed_regions",
-        )
+    try:
+        seeds = np.flatnonzero(match_regions(condition, cohort.atlas, "seed_regions"))
+    except InputError as error:
+        for row in cohort.exclusions.query("kind == 'region'").itertuples():
+            if f"'{row.name}'" in str(error):
+                message = f"`seed_regions` names {row.name}, which was excluded: {row.reason}."
+                raise InputError(message, "seed_regions") from None
+        raise
     return EdgeSet(len(cohort.regions), tuple(seeds.tolist()))
