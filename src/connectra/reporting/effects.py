@@ -26,6 +26,10 @@ class Effect:
         Its `term` in `edges`.
     term : str
         The `term` of the row in `covariates` that has its omnibus test.
+    term_name : str
+        The name of the tested term for readers.
+    strata : list of str
+        The factors of that term within whose levels it is tested, and which it does not compare.
     p : float
         The p-value in that row.
     name : str
@@ -48,9 +52,14 @@ class Effect:
         self.term = spec.name if spec.is_pairwise else spec.term
         self.p = float(p_values[self.term])
         self.spec, self.kind = spec.contrast, spec.contrast.kind
+        factors, held = spec.term.split(":"), [c.variable for c in spec.contrast.conditions]
+        self.strata = [] if spec.is_pairwise else [name for name in factors if name in held]
+        self.term_name = format_column_name(":".join(f for f in factors if f not in self.strata))
+        if self.strata:
+            self.term_name += f" within each {' and '.join(map(format_column_name, self.strata))}"
         self.name = format_column_name(spec.name)
         if label := spec.contrast.format_label():
-            self.name = f"{format_column_name(spec.term)} ({label})"
+            self.name = f"{self.term_name} ({label})"
         # The text of formats 1 and 2 contains the design column of an interaction.
         self.contrast = contrast_text.replace(spec.name, format_column_name(spec.name))
         self.variable = format_column_name(spec.contrast.variable)

@@ -89,7 +89,9 @@ def test_modules_are_found_and_an_isolated_region_is_not(cohort, options):
 
 def test_summary_names_the_measures_of_a_pairwise_comparison(cohort):
     result = regress(cohort, "arm", graph_measures="modularity", pairwise="arm", **OPTIONS)
-    assert " ".join(result.summary()).count("is associated with higher modularity") == 2
+    summary = " ".join(result.summary())
+    assert summary.count("arm (b minus a) is associated with higher modularity") == 2
+    assert summary.count("the pairwise comparison arm (b minus a)") == 1
 
 
 def test_global_measures_are_not_corrected_for_regional_ones(cohort):

@@ -120,6 +120,25 @@ def test_invalid_option_error_names_its_cause(cohort, options, message):
         regress(cohort.filter_regions("region != 'C'"), "arm", **FAST | options)
 
 
+@pytest.mark.parametrize("test", ["arm:site", "site + arm:site"])
+def test_simple_effects_of_an_adjusted_factor_are_rejected(cohort, test):
+    adjust = "arm" if "+" in test else "arm + site"
+    with pytest.raises(InputError, match="arm must be tested"):
+        regress(cohort, test, adjust, pairwise="arm | site", **FAST)
+
+
+def test_nested_term_is_not_named_an_interaction(cohort):
+    headline, *others = regress(cohort, "site:arm", "site", **FAST).summary()
+    assert headline == "Connectivity is associated with arm within each site."
+    assert "does not compare the levels of site" in " ".join(others)
+
+
+def test_simple_effects_are_stated_without_a_significant_term():
+    result = regress(build_cohort([1]), "dose * site", pairwise="site | dose", **FAST)
+    assert (result.covariates["p"] > 0.05).all()
+    assert "Of 3 pairwise comparisons of site, none is significant." in result.summary()
+
+
 def test_seed_result_loads_and_its_model_refuses_to_predict(
     seeded, tmp_path, skip_figure_rendering
 ):

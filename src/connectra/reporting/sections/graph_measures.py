@@ -2,20 +2,25 @@
 
 import pandas as pd
 
-from connectra.reporting.effects import MAX_EFFECTS, Effect, list_effects
+from connectra.reporting.effects import MAX_EFFECTS, Effect
 from connectra.reporting.plotting.graph_measures import plot_graph_measures
 from connectra.reporting.sections.blocks import Block, Column, Table, label_significance
 from connectra.reporting.text.formatting import SIGNIFICANCE_LEVEL, format_p_value
-from connectra.reporting.text.graph_measures import format_densities, format_measure, split_levels
+from connectra.reporting.text.graph_measures import (
+    format_densities,
+    format_measure,
+    list_graph_effects,
+    split_levels,
+)
 from connectra.results.schema.families import GRAPH_MEASURES
 from connectra.results.schema.regression import RegressionData
 
 MAX_SEPARATE_TABLES = 3
 ADJUSTMENT_PARAGRAPH = (
     "Weaker correlations alone change a graph of fixed density, so each measure is "
-    "tested given the scan's mean connectivity, and again without it (unadjusted). The adjustment "
-    "also removes any real difference that accompanies the mean, and it cannot remove a large "
-    "difference in noise between groups."
+    "tested given the mean of all of the scan's edges, and again without it (unadjusted). The "
+    "adjustment also removes any real difference that accompanies the mean, and it cannot remove "
+    "a large difference in noise between groups."
 )
 DEFINITIONS = {
     "global_efficiency": "the mean of 1 / shortest path length over the pairs of regions",
@@ -31,7 +36,7 @@ DEFINITIONS = {
 
 def build_graph_section(result: RegressionData) -> list[Block]:
     """Return the blocks of the section, for the tested terms and any pairwise comparisons."""
-    effects = [*list_effects(result), *list_effects(result, pairwise=True)]
+    effects = list_graph_effects(result)
     data = _label_rows(result, effects)
     definitions = [
         f"{format_measure(name).capitalize()} is {DEFINITIONS[name]}."

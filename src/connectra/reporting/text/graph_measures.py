@@ -41,12 +41,19 @@ def split_levels(rows: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
     return rows[rows["region"].isna()], rows[rows["region"].notna()]
 
 
+def list_graph_effects(result: RegressionData) -> list[Effect]:
+    """Return the effects of the terms, then the pairwise comparisons, which are named as such."""
+    comparisons = list_effects(result, pairwise=True)
+    for comparison in comparisons:
+        comparison.name = f"the pairwise comparison {comparison.name}"
+    return [*list_effects(result), *comparisons]
+
+
 def summarize_graph_measures(result: RegressionData) -> Iterator[str]:
     """Describe the significant measures of every effect, and those that adjustment removes."""
     if not result.options.graph_measures or not result.options.flips:
         return
-    effects = [*list_effects(result), *list_effects(result, pairwise=True)]
-    table, sentences = result.graph_measures, []
+    effects, table, sentences = list_graph_effects(result), result.graph_measures, []
     for effect in effects:
         rows = table[table["term"] == effect.key]
         if found := _format_findings(rows, "p_fwer", effect):

@@ -32,13 +32,15 @@ def summarize_findings(result: RegressionData) -> list[str]:
     """Return the findings as sentences: the headline, any cautions, the details and the sample.
 
     Parts of the connectome and pairs of levels are named only for a term whose `p` is significant,
-    so the chance of any false claim about terms without an effect is that of `p`.
+    so the chance of any false claim about terms without an effect is that of `p`. Simple effects
+    and graph measures are requested hypotheses with their own corrections, and are always stated.
     """
     headline, *details = _describe_terms(result)
     details += [*describe_main_effects(result), *summarize_graph_measures(result)]
     sample = summarize_sample(result, result.findings.adjusted)
     details += [*_describe_pairwise(result), *describe_seed(result)]
     cautions = [*describe_imbalances(result), *describe_blended_terms(result)]
+    cautions += _describe_nested_terms(result)
     return [headline, *cautions, *details, sample]
 
 
@@ -67,6 +69,11 @@ def describe_seed(result: RegressionData) -> Iterator[str]:
             f"The seed was {names}: only its {result.findings.tested_edge_count:,} edges (of "
             f"{count * (count - 1) // 2:,}) were tested, and every correction covers those alone."
         )
+        if result.options.graph_measures:
+            yield (
+                "The graphs, and the mean connectivity for which their measures are adjusted, "
+                "use all edges of the brain."
+            )
 
 
 def describe_imbalances(result: RegressionData) -> list[str]:
@@ -100,9 +107,19 @@ def describe_main_effects(result: RegressionData) -> list[str]:
     ]
 
 
+def _describe_nested_terms(result: RegressionData) -> Iterator[str]:
+    for term, (effect, *_) in group_by_term(list_effects(result)).items():
+        if effect.strata:
+            yield (
+                f"Caution: {term} tests {effect.term_name}, and does not compare the levels of "
+                f"{format_list(map(format_column_name, effect.strata))}. For the interaction, "
+                f"test {term.replace(':', ' * ')}."
+            )
+
+
 def label_term(effects: list[Effect]) -> str:
     """Return the name of the term of `effects`, with the values at which it is tested."""
-    name, conditions = format_column_name(effects[0].term), _format_conditions(effects)
+    name, conditions = effects[0].term_name, _format_conditions(effects)
     return f"{name} ({conditions})" if conditions else name
 
 
@@ -140,12 +157,12 @@ def _describe_null_result(terms: list[list[Effect]], outcome: str) -> str:
         return f"{subject} is not significantly associated with {_format_term(first)}."
     return (
         f"No tested term was significantly associated with {outcome} (the smallest corrected "
-        f"p is {format_p_value(first.p)}, for {format_column_name(first.term)})."
+        f"p is {format_p_value(first.p)}, for {first.term_name})."
     )
 
 
 def _format_term(effect: Effect) -> str:
-    return f"{format_column_name(effect.term)} (p = {format_p_value(effect.p)})"
+    return f"{effect.term_name} (p = {format_p_value(effect.p)})"
 
 
 def _format_moderators(result: RegressionData, effects: list[Effect]) -> str:
@@ -216,7 +233,10 @@ def _describe_pairwise(result: RegressionData) -> Iterator[str]:
     comparisons = list_effects(result, pairwise=True)
     factors = [spec.term for spec in result.findings.effects if spec.is_pairwise]
     factors += [effect.spec.variable for effect in comparisons]
-    if not any(e.is_significant and e.term in factors for e in list_effects(result)):
+    terms = [effect for effect in list_effects(result) if effect.term in factors]
+    # A main effect is the simple effect at one level only, so it cannot stand for the others.
+    products = [effect for effect in terms if ":" in effect.term]
+    if not result.options.flips or not (products or any(e.is_significant for e in terms)):
         return
     opening = (
         f"Of {format_count(len(comparisons), 'pairwise comparison')} of {comparisons[0].variable}"
@@ -229,3 +249,8 @@ def _describe_pairwise(result: RegressionData) -> Iterator[str]:
     ]
     verb = "are" if len(significant) > 1 else "is"
     yield f"{opening}, {format_list(significant, 5) or 'none'} {verb} significant."
+    if significant and products and not (products[0].is_significant or products[0].strata):
+        yield (
+            f"That does not show that they differ: the interaction, {_format_term(products[0])}, "
+            "is not significant."
+        )

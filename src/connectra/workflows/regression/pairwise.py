@@ -34,7 +34,13 @@ def build_pairwise_family(
             *("pairwise", "where"),
         )
     # The columns that the first factor changes, and that no variable outside `factors` does.
-    terms = [t for t in design.spec[: len(design.terms)] if name in t and set(t) <= set(factors)]
+    terms = [term for term in design.spec if name in term and set(term) <= set(factors)]
+    if untested := [":".join(term) for term in terms if ":".join(term) not in design.terms]:
+        raise InputError(
+            f"`pairwise` compares the levels of {name}, so {untested[0]} must be tested. Move it "
+            "from `adjust` to `test`, which fits the same model.",
+            *("pairwise", "adjust", "test"),
+        )
     columns = [column for term in terms for column in design.terms[":".join(term)]]
     cells = np.array([evaluate_encoded_factor(n, factors[n], participants) for n in factors]).T
     is_within = is_within_variable(np.eye(len(levels))[cells[:, 0]], persons)
@@ -99,9 +105,9 @@ def _find_factors(design: Design, pairwise: str) -> dict[str, Node]:
             f"C({pairwise}) if its levels are numbers.",
             *("pairwise", "test"),
         )
-    left, right = (find_factor(text) or text.strip() for text in texts)
+    left, right = (find_factor(text) or f"C({text.strip()})" for text in texts)
     raise InputError(
         f"`pairwise` is '{pairwise}', which needs two factors and their interaction in `test`. "
-        f"Write {right} * {left} there, with C() around a column whose levels are numbers.",
+        f"Write {right} * {left} there.",
         *("pairwise", "test"),
     )
