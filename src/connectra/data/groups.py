@@ -69,8 +69,18 @@ def resolve_group_levels(cohort: Cohort, groups: str | None) -> GroupLevels:
 
 
 def resolve_persons(cohort: Cohort, groups: str | None) -> np.ndarray | None:
-    """Return the codes of the innermost level of `groups`, or else of the cohort's participants."""
-    return next(reversed(resolve_group_levels(cohort, groups).values()), cohort.persons)
+    """Return the cohort's participants if they are a level of `groups`, or if it has no level.
+
+    Otherwise the persons are its innermost level that has repeated scans.
+    """
+    persons, levels = cohort.persons, list(resolve_group_levels(cohort, groups).values())
+    for codes in levels:
+        if (
+            persons is not None
+            and codes.max() == persons.max() == merge_labels(codes, persons).max()
+        ):
+            return codes
+    return next((codes for codes in levels[::-1] if codes.max() + 1 < len(codes)), persons)
 
 
 def list_group_columns(groups: str | None, table: pd.DataFrame) -> list[str]:

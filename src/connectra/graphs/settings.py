@@ -48,7 +48,7 @@ def _parse_measures(value: Any) -> list[str]:
 
 def _parse_densities(value: Any) -> list[float]:
     try:
-        densities = sorted({float(item) for item in _split_items(value)})
+        densities = sorted({round(float(item), 12) for item in _split_items(value)})
     except ValueError:
         densities = []
     if not densities or not all(0 < density < 1 for density in densities):

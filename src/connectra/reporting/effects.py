@@ -52,8 +52,9 @@ class Effect:
         self.term = spec.name if spec.is_pairwise else spec.term
         self.p = float(p_values[self.term])
         self.spec, self.kind = spec.contrast, spec.contrast.kind
-        factors, held = spec.term.split(":"), [c.variable for c in spec.contrast.conditions]
-        self.strata = [] if spec.is_pairwise else [name for name in factors if name in held]
+        factors = [spec.contrast.variable] if spec.is_pairwise else spec.term.split(":")
+        held = [condition.variable for condition in spec.contrast.conditions]
+        self.strata = [name for name in factors if name in held]
         self.term_name = format_column_name(":".join(f for f in factors if f not in self.strata))
         if self.strata:
             self.term_name += f" within each {' and '.join(map(format_column_name, self.strata))}"

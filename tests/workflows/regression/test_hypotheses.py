@@ -16,6 +16,7 @@ from connectra.inference.clusters import find_components
 from connectra.inference.partial_test import run_partial_test
 from connectra.inference.regions import RegionSumOfSquares
 from connectra.inference.scores import ScoreTile
+from connectra.reporting.effects import list_effects
 from connectra.reporting.plotting.charts import plot_region_matrix
 from connectra.reporting.plotting.regions import Regions
 from connectra.reporting.plotting.style import ColorScale
@@ -137,6 +138,8 @@ def test_simple_effects_are_stated_without_a_significant_term():
     result = regress(build_cohort([1]), "dose * site", pairwise="site | dose", **FAST)
     assert (result.covariates["p"] > 0.05).all()
     assert "Of 3 pairwise comparisons of site, none is significant." in result.summary()
+    names = {effect.name for effect in list_effects(result, pairwise=True)}
+    assert "site (west minus east, in dose = x)" in names
 
 
 def test_seed_result_loads_and_its_model_refuses_to_predict(

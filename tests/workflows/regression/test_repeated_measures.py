@@ -168,3 +168,9 @@ def test_simple_effects_equal_the_main_effects_of_a_recoded_model():
 def test_simple_effects_need_two_factors_and_their_interaction(pairwise, message):
     with pytest.raises(InputError, match=message):
         run_regression("arm + session", pairwise=pairwise)
+
+
+def test_inner_level_of_single_scans_does_not_unpair_the_scans():
+    expected, actual = (run_regression("session", groups=g) for g in ("code", "code,session"))
+    assert actual.edges["r_d_z"].notna().all()
+    np.testing.assert_allclose(actual.edges["r_d_z"], expected.edges["r_d_z"])
