@@ -94,3 +94,13 @@ def test_variance_components_maximize_the_dense_likelihood():
     roots = fit_covariance_roots(z, residuals, Groups(labels, len(z)).levels, [2, 2, 2])
     for step in 0.01 * rng.normal(size=(10, *roots.shape)):
         assert compute_deviance(roots) < min(map(compute_deviance, (roots + step, roots - step)))
+
+
+@pytest.mark.parametrize("share", [0.0, 0.1, 0.25, 0.6, 0.95])
+def test_variance_share_of_one_level_is_recovered(share):
+    rng, labels = np.random.default_rng(0), np.arange(200) // 2
+    noise, groups = rng.normal(size=(2, 200, 100)), Groups(labels, 200)
+    edges = normalize_edges(share**0.5 * noise[0, labels] + (1 - share) ** 0.5 * noise[1], groups)
+    design = prepare_design(rng.normal(size=(100, 1))[labels], groups)
+    (variance,) = RandomEffects(edges, design, groups).variances
+    assert variance / (1 + variance) == pytest.approx(share, abs=0.03)

@@ -12,7 +12,9 @@ from scipy.optimize import minimize
 
 from connectra.inference.weighting import Groups
 
-_INITIAL_SLOPE_SD = 0.3
+# L-BFGS-B's first step has length 1, and a root of 0 is a stationary point. From a root of 1 the
+# step would end there, so the initial root is below the step and not half of it.
+_INITIAL_INTERCEPT_SD, _INITIAL_SLOPE_SD = 0.8, 0.3
 _MIN_UNSHRUNK_RESPONSE_COUNT = 64
 _MIN_RESIDUAL_FRACTION = 1e-6  # keeps the likelihood bounded if the random effects fit exactly
 _MAX_ITERATIONS, _DEVIANCE_TOLERANCE = 60, 0.05
@@ -29,7 +31,7 @@ def fit_covariance_roots(
     likelihood = _Likelihood(z, residuals, levels)
     indices = np.arange(z.shape[1])
     is_free = np.tri(len(indices), dtype=bool) & (indices < np.c_[widths])[:, :, None]
-    roots = is_free * np.diag(np.where(indices, _INITIAL_SLOPE_SD, 1))
+    roots = is_free * np.diag(np.where(indices, _INITIAL_SLOPE_SD, _INITIAL_INTERCEPT_SD))
     # A standard normal prior on the roots identifies slopes that two scans per group do not. Few
     # responses would fit their own noise, which makes tests anticonservative, so a second prior
     # then shrinks the roots towards a fixed model: intercepts with D = 1, and no slopes.

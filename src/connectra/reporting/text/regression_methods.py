@@ -117,8 +117,9 @@ def _describe_correlation_tests(result: RegressionData) -> Iterator[str]:
                 f"{format_count(count, 'pair')} by the same tests, with family-wise corrections "
                 "across all pairs and separate from those of the terms."
             )
+    estimator = "generalised least-squares" if result.findings.random_effects else "least-squares"
     yield (
-        f"Differences in {'partial ' * is_partial}r are least-squares estimates from the "
+        f"Differences in {'partial ' * is_partial}r are {estimator} estimates from the "
         f"untransformed {result.measure_name}s, with 95% confidence intervals that were not "
         "corrected for multiplicity."
     )
